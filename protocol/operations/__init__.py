@@ -1,0 +1,1 @@
+"""Every operation's attributes and rules, one module for each family."""

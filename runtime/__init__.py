@@ -1,0 +1,1 @@
+"""Who decides: the SandBox, the partitioner, the actors, the servers and the command line."""
