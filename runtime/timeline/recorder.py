@@ -1,0 +1,43 @@
+"""The bounded buffer that a SandBox appends to while tracing is on."""
+
+import threading
+from collections import deque
+from weakref import WeakKeyDictionary
+
+from ...protocol.graph import Model
+from ...protocol.status import require
+from .records import Inference, Network, Timeline, describe_network
+
+DEFAULT_CAPACITY = 250_000
+
+
+def _events(inference: Inference) -> int:
+    return 1 + sum(1 + len(step.spans) for step in inference.steps)
+
+
+class Recorder:
+    """Keeps the newest inferences, up to `capacity` events: a request, a step and a layer are one each."""
+
+    def __init__(self, capacity: int = DEFAULT_CAPACITY) -> None:
+        require(capacity > 0, f"a timeline's capacity must be positive, not {capacity}")
+        self._room = capacity
+        self._dropped = 0
+        self._inferences: deque[Inference] = deque()
+        self._networks: WeakKeyDictionary[Model, Network] = WeakKeyDictionary()
+        self._lock = threading.Lock()
+
+    def network(self, name: str, model: Model) -> Network:
+        """The structure of a specialised model, worked out the first time only."""
+        return self._networks.get(model) or self._networks.setdefault(model, describe_network(name, model))
+
+    def add(self, inference: Inference) -> None:
+        with self._lock:
+            self._inferences.append(inference)
+            self._room -= _events(inference)
+            while self._room < 0:
+                self._room += _events(self._inferences.popleft())
+                self._dropped += 1
+
+    def timeline(self) -> Timeline:
+        with self._lock:
+            return Timeline(tuple(self._inferences), self._dropped)

@@ -1,0 +1,90 @@
+"""What a timeline holds. Every time is in nanoseconds of `time.monotonic_ns`, which all processes of a host share."""
+
+import os
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from attrs import field, frozen
+
+from ...device import LayerSpan
+from ...protocol.graph import Model
+
+INPUT = "INPUT"
+OUTPUT = "OUTPUT"
+
+
+@frozen
+class Layer:
+    index: int
+    """The operation's index in its source. Input and output layers have negative ones."""
+    name: str
+    type: str
+    producers: tuple[int, ...] = ()
+    """Indexes of the layers that feed it."""
+
+
+@frozen(eq=False)
+class Network:
+    """A model's structure without its weights, so that a timeline keeps no released model alive."""
+
+    name: str
+    layers: tuple[Layer, ...]
+    """In execution order."""
+    process_id: int = field(factory=os.getpid)
+    loaded_ns: int = field(factory=time.monotonic_ns)
+
+
+class StepRun(NamedTuple):
+    """One attempt at one step."""
+
+    step: int
+    device: str
+    process_id: int
+    thread_id: int
+    """With `process_id`, the worker that ran it. A worker runs one step at a time."""
+    queued_ns: int
+    start_ns: int
+    end_ns: int
+    spans: Sequence[LayerSpan] = ()
+
+
+class Inference(NamedTuple):
+    """One request, from receipt to answer. It is recorded whole, so no start is ever without its end."""
+
+    network: Network
+    start_ns: int
+    end_ns: int
+    steps: Sequence[StepRun]
+    priority: str = "medium"
+    status: str = "OK"
+
+
+@frozen
+class Timeline:
+    inferences: tuple[Inference, ...]
+    dropped: int = 0
+    """How many older inferences made way for these."""
+
+
+def describe_network(name: str, model: Model) -> Network:
+    """One layer for each input, each operation of the source and each output."""
+    graph = model.main
+    layers: dict[int, Layer] = {}
+    writers: dict[int, int] = {}
+    for tensor in graph.inputs:
+        writers[tensor] = index = -1 - len(layers)
+        layers[index] = Layer(index, graph.tensors[tensor].name, INPUT)
+    for operation in graph.operations:
+        index = operation.index
+        known = layers[index].producers if index in layers else ()  # a reader may have split the source's operation
+        read = (writers[tensor] for tensor in operation.reads if writers.get(tensor, index) != index)
+        result = graph.tensors[operation.outputs[0]].name if operation.outputs else ""
+        layers[index] = Layer(index, result, operation.type, tuple(dict.fromkeys((*known, *read))))
+        writers.update(dict.fromkeys(operation.outputs, index))
+    for position, tensor in enumerate(graph.outputs):
+        index = -1 - len(graph.inputs) - position
+        layers[index] = Layer(
+            index, graph.tensors[tensor].name, OUTPUT, (writers[tensor],) if tensor in writers else ()
+        )
+    return Network(name, tuple(layers.values()))
