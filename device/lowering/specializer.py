@@ -1,0 +1,398 @@
+"""Specialising: a partial evaluation of a model, given its inputs' shapes.
+
+One pass visits the operations in order. Each is folded to constants, or emitted with whatever is known of its
+attributes and shapes. Control flow is flattened where it can be, because a flat, static graph becomes one native call:
+a composite, or an IF whose condition folds, is inlined, and a WHILE whose condition folds at every iteration is
+unrolled. Any other IF or WHILE stays, and points to specialised copies of its subgraphs.
+
+A `_Graph` is a subgraph being written. It starts with its source's tensors, at their indexes, and inlining appends
+more. A `_Scope` says where each tensor of the subgraph being visited is in it.
+"""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from attrs import define, evolve, field
+
+from ...protocol.graph import ABSENT, OMITTED, UNKNOWN, Array, Model, Node, Operation, Subgraph, Tensor, blaming
+from ...protocol.limits import MAX_ARENA_BYTES, MAX_OPERATIONS, MAX_SUBGRAPHS, MAX_TENSORS, within
+from ...protocol.operations.control import Composite, ControlFlow, Custom, Identity, If, While
+from ...protocol.status import invalid, require
+from ..gil import share_gil
+from .folding import fold, is_foldable, is_worth_folding
+from .inference import (
+    check_operands,
+    check_size,
+    infer,
+    trusts_declared_shapes,
+    truth,
+    with_attributes,
+    with_shape,
+    without_shape,
+)
+from .inputs import InputSpec, bind_inputs
+from .liveness import needed_operations, peak_bytes, without_unread_constants
+
+MAX_NESTING = 32
+MAX_VISITS = 2 * MAX_OPERATIONS
+"""Subgraphs that each call the next one twice would otherwise take exponential time."""
+MAX_FOLDED_BYTES = 2**31
+MAX_UNROLLED_OPERATIONS = 20_000
+"""Operations visited, folded ones included, in unrolling one loop; and five times as many for all loops."""
+MAX_UNROLLED_BYTES = 2**28
+MAX_UNROLLING_SECONDS = 5.0
+
+
+def specialize(model: Model, inputs: Sequence[InputSpec | Array | None] | None = None) -> Model:
+    """The model for these inputs, or for its declared or default shapes.
+
+    The entry, and the main subgraph's tensor indexes, inputs, outputs and state, stay as they are. Some outputs may
+    have become constants, and some inputs unread. Subgraphs that are no longer run are left empty.
+    """
+    job = _Job(model)
+    main = job.specialise(model.main, bind_inputs(model, inputs))
+    subgraphs = [main if index == model.entry else Subgraph((), (), (), ()) for index in range(len(model.subgraphs))]
+    signatures = {name: signature for name, signature in model.signatures.items() if signature.subgraph == model.entry}
+    return evolve(model, subgraphs=(*subgraphs, *job.bodies), signatures=signatures)
+
+
+@define
+class _Job:
+    """What the subgraphs of one specialisation share: the bodies made so far, and the work spent."""
+
+    model: Model
+    bodies: list[Subgraph] = field(factory=list)
+    depth: int = 0
+    visits: int = 0
+    folded_bytes: int = 0
+    unrolling_deadline: float = field(factory=lambda: time.thread_time() + MAX_UNROLLING_SECONDS)
+
+    def specialise(self, source: Subgraph, arguments: Sequence[Tensor | None]) -> Subgraph:
+        return _Graph(self, source).write(arguments)
+
+    def callee(self, index: int, arguments: Sequence[Tensor | None]) -> Subgraph:
+        """Specialise a branch, condition or body for the caller's tensors."""
+        source = self.model.subgraphs[index]
+        formals = _formals(source, arguments)
+        with self.nested():
+            return self.specialise(
+                source, [given and self.like(formal, given) for formal, given in zip(formals, arguments, strict=True)]
+            )
+
+    def like(self, declared: Tensor, actual: Tensor) -> Tensor:
+        """`declared`, with the shape and value of the tensor that it stands for across a subgraph's boundary."""
+        _require_same_type(declared, actual)
+        if not actual.ranked:
+            return without_shape(declared, self.strict)
+        return evolve(with_shape(declared, actual.shape, self.strict), data=actual.data)
+
+    def keep(self, *bodies: Subgraph) -> list[int]:
+        first = len(self.model.subgraphs) + len(self.bodies)
+        self.bodies += bodies
+        within(len(self.bodies), 2 * MAX_SUBGRAPHS, "the number of specialised subgraphs")
+        return list(range(first, first + len(bodies)))
+
+    @property
+    def strict(self) -> bool:
+        return trusts_declared_shapes(self.model.format)
+
+    @contextmanager
+    def nested(self) -> Iterator[None]:
+        within(self.depth + 1, MAX_NESTING, "the depth of nested subgraphs")
+        self.depth += 1
+        try:
+            yield
+        finally:
+            self.depth -= 1
+
+
+@define
+class _Scope:
+    source: Subgraph
+    places: dict[int, int]
+    caller: Operation | None = None
+    """The outermost operation being inlined; None while the graph's own source is visited."""
+
+
+class _Graph:
+    def __init__(self, job: _Job, source: Subgraph) -> None:
+        self._job = job
+        self._source = source
+        self._tensors = list(source.tensors)
+        self._operations: list[Operation] = []
+        self._fold_everything = False
+
+    def write(self, arguments: Sequence[Tensor | None]) -> Subgraph:
+        source = self._source
+        scope = _Scope(source, {})
+        for index, tensor in zip(source.inputs, arguments, strict=True):
+            if tensor is None:
+                scope.places[index] = OMITTED
+            else:
+                check_size(tensor)
+                self._tensors[index] = tensor
+        done = self._fold_initial_state(scope)
+        for operation in source.operations:
+            if operation not in done:
+                self._visit(scope, operation)
+        self._bring_home(scope)
+        operations = needed_operations(self._operations, source.results)
+        graph = evolve(source, tensors=tuple(self._tensors), operations=tuple(operations))
+        within(len(operations), MAX_OPERATIONS, "the number of operations")
+        within(len(graph.tensors), MAX_TENSORS, "the number of tensors")
+        within(peak_bytes(graph), MAX_ARENA_BYTES, "the size in bytes of the tensors that are alive at once")
+        for state in graph.state:
+            current, following = graph.tensors[state.current], graph.tensors[state.next]
+            require(
+                following.admits(current.shape) or not current.is_static,
+                f"variable {current.name!r} is {current.describe()}, but is assigned {following.describe()}",
+            )
+        return without_unread_constants(graph)
+
+    def _fold_initial_state(self, scope: _Scope) -> set[Operation]:
+        """Make each initial value a constant, however large, and return the operations that this took."""
+        source = self._source
+        operations = needed_operations(source.operations, (state.initial for state in source.state))
+        self._fold_everything = True
+        for operation in operations:
+            self._visit(scope, operation)
+        self._fold_everything = False
+        for state in source.state:
+            initial, current = self._tensors[self._place(scope, state.initial)], self._tensors[state.current]
+            require(initial.is_constant, f"the initial value of variable {current.name!r} is not a constant")
+            self._tensors[state.initial] = initial
+            if current.is_static:
+                self._tensors[state.current] = evolve(current, shape=initial.shape)
+        return set(operations)
+
+    def _place(self, scope: _Scope, index: int) -> int:
+        if index == OMITTED or (scope.caller is None and index not in scope.places):
+            return index
+        if index not in scope.places:
+            scope.places[index] = len(self._tensors)
+            self._tensors.append(scope.source.tensors[index])
+        return scope.places[index]
+
+    def _tensor(self, index: int) -> Tensor | None:
+        return None if index == OMITTED else self._tensors[index]
+
+    def _visit(self, scope: _Scope, original: Operation) -> None:
+        share_gil()
+        self._job.visits += 1
+        within(self._job.visits, MAX_VISITS, "the number of operations, with every subgraph's uses counted,")
+        with blaming(original):
+            operation = self._translate(scope, original)
+            node = Node(
+                operation.kind,
+                tuple(self._tensor(index) or ABSENT for index in operation.inputs),
+                tuple(self._tensors[index] for index in operation.outputs),
+                operation,
+            )
+            check_operands(node)
+            if not isinstance(node.kind, ControlFlow):
+                self._plain(node)
+            elif (results := self._flatten(node)) is None:
+                self._keep_control_flow(node)
+            else:
+                _require_count("results", len(node.outputs), len(results))
+                for index, declared, result in zip(original.outputs, node.outputs, results, strict=True):
+                    if result != OMITTED:
+                        self._job.like(declared, self._tensors[result])
+                    scope.places[index] = result
+
+    def _translate(self, scope: _Scope, operation: Operation) -> Operation:
+        """The operation on this graph's tensors, with every deferred attribute that is now a constant set."""
+        known: dict[str, list[Array]] = {}
+        deferred: dict[str, tuple[int, ...]] = {}
+        for name, indexes in operation.deferred.items():
+            places = tuple(self._place(scope, index) for index in indexes)
+            if OMITTED in places:
+                continue  # the attribute keeps its default
+            if all(self._tensors[place].is_constant for place in places):
+                known[name] = [self._tensors[place].value for place in places]
+            else:
+                deferred[name] = places
+        return Operation(
+            with_attributes(operation.kind, known),
+            tuple(self._place(scope, index) for index in operation.inputs),
+            tuple(self._place(scope, index) for index in operation.outputs),
+            deferred,
+            (scope.caller or operation).index,
+            scope.caller.type if scope.caller else operation.source_type,
+        )
+
+    def _plain(self, node: Node[Any]) -> None:
+        job = self._job
+        if isinstance(node.kind, Custom):
+            self._emit(node.operation, [without_shape(tensor, strict=True) for tensor in node.outputs])
+        elif node.operation.deferred or not all(tensor.is_static for tensor in node.inputs):
+            self._emit(node.operation, [without_shape(tensor, job.strict) for tensor in node.outputs])
+        else:
+            node = infer(node, job.strict)
+            room = MAX_FOLDED_BYTES - job.folded_bytes
+            if is_foldable(node) and (self._fold_everything or is_worth_folding(node, room)):
+                for index, tensor in zip(node.operation.outputs, fold(node), strict=True):
+                    self._tensors[index] = tensor
+                    job.folded_bytes += tensor.nbytes
+                within(job.folded_bytes, MAX_FOLDED_BYTES, "the size in bytes of the folded constants")
+            else:
+                self._emit(node.operation, node.outputs)
+
+    def _emit(self, operation: Operation, outputs: Sequence[Tensor]) -> None:
+        self._operations.append(operation)
+        for index, tensor in zip(operation.outputs, outputs, strict=True):
+            self._tensors[index] = tensor
+
+    def _flatten(self, node: Node[Any]) -> list[int] | None:
+        """Write the operation's work straight into this graph, if that is possible, and give its results."""
+        kind, operation = node.kind, node.operation
+        if isinstance(kind, Composite):
+            return self._inline(kind.decomposition, operation.inputs, operation)
+        if isinstance(kind, While):
+            return self._unroll(kind, operation)
+        if node.input.is_constant:
+            branch = kind.then_subgraph if truth(node.input.value) else kind.else_subgraph
+            return self._inline(branch, operation.inputs[1:], operation)
+        return None
+
+    def _inline(self, index: int, arguments: Sequence[int], caller: Operation) -> list[int]:
+        source = self._job.model.subgraphs[index]
+        for formal, argument in zip(_formals(source, arguments), arguments, strict=True):
+            if argument != OMITTED:
+                _require_same_type(formal, self._tensors[argument])
+                if self._job.strict and self._tensors[argument].ranked:
+                    with_shape(formal, self._tensors[argument].shape, strict=True)
+        scope = _Scope(source, dict(zip(source.inputs, arguments, strict=True)), caller)
+        self._job.visits += 1  # an empty subgraph is work too
+        with self._job.nested():
+            for operation in source.operations:
+                self._visit(scope, operation)
+        return [self._place(scope, output) for output in source.outputs]
+
+    def _unroll(self, kind: While, operation: Operation) -> list[int] | None:
+        job = self._job
+        tensor_count, operation_count, body_count = len(self._tensors), len(self._operations), len(job.bodies)
+        visit_limit = min(job.visits + MAX_UNROLLED_OPERATIONS, 5 * MAX_UNROLLED_OPERATIONS)
+        folded_bytes = job.folded_bytes
+        values = list(operation.inputs)
+        while (
+            job.visits < visit_limit
+            and job.folded_bytes - folded_bytes < MAX_UNROLLED_BYTES
+            and time.thread_time() < job.unrolling_deadline
+        ):
+            results = self._inline(kind.condition_subgraph, values, operation)
+            _require_count("results of the condition", 1, len(results))
+            condition = self._tensor(results[0])
+            if condition is None or not condition.is_constant:
+                break
+            if not truth(condition.value):
+                return values[: len(operation.outputs)]
+            results = self._inline(kind.body_subgraph, values, operation)
+            values[: len(results)] = results
+        del self._tensors[tensor_count:], self._operations[operation_count:], job.bodies[body_count:]
+        job.folded_bytes = folded_bytes
+        return None
+
+    def _keep_control_flow(self, node: Node[Any]) -> None:
+        job, kind = self._job, node.kind
+        arguments = [self._tensor(index) for index in node.operation.inputs]
+        if isinstance(kind, If):
+            bodies = [job.callee(index, arguments[1:]) for index in kind.subgraphs]
+            first, second = ([body.tensors[index] for index in body.outputs] for body in bodies)
+            _require_count("results of the else branch", len(first), len(second))
+            results = [_either(a, b) for a, b in zip(first, second, strict=True)]
+        else:
+            body, carried = self._loop_body(kind, arguments)
+            bodies = [job.callee(kind.condition_subgraph, carried), body]
+            _require_count("results of the condition", 1, len(bodies[0].outputs))
+            results = carried[: len(node.outputs)]
+        _require_count("results", len(node.outputs), len(results))
+        outputs = [
+            evolve(job.like(declared, _present(result)), data=None)
+            for declared, result in zip(node.outputs, results, strict=True)
+        ]
+        self._emit(evolve(node.operation, kind=kind.with_subgraphs(*job.keep(*bodies))), outputs)
+
+    def _loop_body(self, kind: While, arguments: Sequence[Tensor | None]) -> tuple[Subgraph, list[Tensor | None]]:
+        """The body, for arguments made just vague enough to describe every iteration; and those arguments."""
+        job = self._job
+        source = job.model.subgraphs[kind.body_subgraph]
+        changing = [at for at, (a, b) in enumerate(zip(source.inputs, source.outputs, strict=False)) if a != b]
+        _formals(source, arguments)
+        require(len(source.outputs) <= len(arguments), "the body has more results than arguments")
+        carried = list(arguments)
+        for position in changing:
+            carried[position] = evolve(_present(carried[position]), data=None)
+        body_count = len(job.bodies)
+        while True:
+            body = job.callee(kind.body_subgraph, carried)
+            settled = True
+            for position in changing:
+                before = _present(carried[position])
+                carried[position] = after = _either(before, body.tensors[body.outputs[position]])
+                settled &= (before.shape, before.ranked) == (after.shape, after.ranked)
+            if settled:
+                return body, carried
+            del job.bodies[body_count:]
+
+    def _bring_home(self, scope: _Scope) -> None:
+        """Put the results of flattened operations at the indexes that the source gave them."""
+        source = self._source
+        results = set(source.results)
+        moved: dict[int, int] = {}
+        for operation in source.operations:
+            for home in operation.outputs:
+                place = scope.places.get(home, home)
+                if place == home or (place == OMITTED and home not in results):
+                    continue
+                actual = _present(self._tensor(place))
+                self._tensors[home] = evolve(actual, name=source.tensors[home].name)
+                if actual.is_constant:
+                    continue
+                if place >= len(source.tensors) and place not in moved:
+                    moved[place] = home
+                elif home in results:
+                    self._operations.append(
+                        Operation(Identity(), (place,), (home,), {}, operation.index, operation.type)
+                    )
+        if moved:
+            self._operations = [_renamed(operation, moved) for operation in self._operations]
+
+
+def _renamed(operation: Operation, moved: dict[int, int]) -> Operation:
+    def rename(indexes: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(moved.get(index, index) for index in indexes)
+
+    deferred = {name: rename(indexes) for name, indexes in operation.deferred.items()}
+    return evolve(operation, inputs=rename(operation.inputs), outputs=rename(operation.outputs), deferred=deferred)
+
+
+def _either(first: Tensor, second: Tensor) -> Tensor:
+    """What is known of a value that may be one or the other."""
+    _require_same_type(first, second)
+    if not (first.ranked and second.ranked and first.rank == second.rank):
+        return evolve(first, shape=(), ranked=False, data=None)
+    shape = [a if a == b else UNKNOWN for a, b in zip(first.shape, second.shape, strict=True)]
+    return evolve(first, shape=shape, data=None)
+
+
+def _formals(callee: Subgraph, arguments: Sequence[object]) -> list[Tensor]:
+    _require_count("arguments", len(callee.inputs), len(arguments))
+    return [callee.tensors[index] for index in callee.inputs]
+
+
+def _present(tensor: Tensor | None) -> Tensor:
+    if tensor is None:
+        raise invalid("an omitted input cannot be a result")
+    return tensor
+
+
+def _require_count(what: str, expected: int, actual: int) -> None:
+    require(expected == actual, f"expected {expected} {what}, got {actual}")
+
+
+def _require_same_type(expected: Tensor, actual: Tensor) -> None:
+    if expected.dtype != actual.dtype:
+        raise invalid(f"tensor {expected.name!r} is {expected.describe()}, but is given {actual.describe()}")
