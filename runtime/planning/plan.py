@@ -1,6 +1,13 @@
 """A plan: the steps that one specialised model is cut into."""
 
+from typing import Any
+
 from attrs import frozen
+
+from ...device import Cost, Refusal
+
+CPU = "cpu"
+"""The name of the device that everything falls back to."""
 
 
 @frozen
@@ -17,6 +24,19 @@ class Step:
     after: tuple[int, ...]
     """Earlier steps whose outputs it reads."""
     modelled_us: float
+    """Its operations, the cost of starting it, and the copies at its boundary."""
+    input_bytes: int = 0
+    output_bytes: int = 0
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "device": self.device,
+            "operations": list(self.operations),
+            "modelled_us": self.modelled_us,
+            "after": list(self.after),
+            "input_bytes": self.input_bytes,
+            "output_bytes": self.output_bytes,
+        }
 
 
 @frozen
@@ -29,10 +49,37 @@ class Placement:
     """None if it was folded at prepare."""
     supported: bool
     reason: str | None
+    """Why it is on the CPU."""
+    cost: Cost | None = None
+    refusal: Refusal | None = None
+    """The first NPU's, if every NPU refuses it."""
+
+    def to_json(self) -> dict[str, Any]:
+        refusal, cost = self.refusal, self.cost
+        return {
+            "index": self.index,
+            "type": self.type,
+            "device": self.device,
+            "supported": self.supported,
+            "reason": self.reason,
+            "refusal": refusal and {"rule": refusal.rule, "actual": refusal.actual, "allowed": refusal.allowed},
+            "modelled_us": cost.microseconds if cost else 0.0,
+            "bound": cost.bound if cost else None,
+            "padding_waste": cost.padding_waste if cost else 0.0,
+        }
 
 
 @frozen
 class Plan:
     steps: tuple[Step, ...]
+    """In an order in which they can run."""
     operations: tuple[Placement, ...]
     modelled_us: float
+    """The sum over the steps."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "modelled_us": self.modelled_us,
+            "steps": [step.to_json() for step in self.steps],
+            "operations": [placement.to_json() for placement in self.operations],
+        }

@@ -1,0 +1,47 @@
+"""One step of a plan as a model of its own."""
+
+from attrs import evolve
+
+from ...protocol.graph import OMITTED, Model, Subgraph
+from .plan import Step
+
+_UNUSED = Subgraph((), (), (), ())
+
+
+def step_model(specialised: Model, step: Step) -> Model:
+    """A model from `step.inputs` to `step.outputs`, in that order, with only the tensors and subgraphs that it needs.
+
+    Tensors are renumbered. Subgraphs keep their numbers, so one that the step never calls is left empty.
+    """
+    graph = specialised.main
+    operations = [graph.operations[position] for position in step.positions]
+    touched = (tensor for operation in operations for tensor in (*operation.reads, *operation.outputs))
+    numbers = {tensor: number for number, tensor in enumerate(dict.fromkeys((*step.inputs, *touched)))}
+
+    def renumbered(tensors: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(OMITTED if tensor == OMITTED else numbers[tensor] for tensor in tensors)
+
+    main = Subgraph(
+        tensors=tuple(graph.tensors[tensor] for tensor in numbers),
+        operations=tuple(
+            evolve(
+                operation,
+                inputs=renumbered(operation.inputs),
+                outputs=renumbered(operation.outputs),
+                deferred={name: renumbered(tensors) for name, tensors in operation.deferred.items()},
+            )
+            for operation in operations
+        ),
+        inputs=renumbered(step.inputs),
+        outputs=renumbered(step.outputs),
+        name=graph.name,
+    )
+    needed, unvisited = {specialised.entry: main}, [main]
+    while unvisited:
+        for operation in unvisited.pop().operations:
+            for callee in getattr(operation.kind, "subgraphs", ()):
+                if callee not in needed:
+                    needed[callee] = specialised.subgraphs[callee]
+                    unvisited.append(needed[callee])
+    subgraphs = tuple(needed.get(number, _UNUSED) for number in range(max(needed) + 1))
+    return evolve(specialised, subgraphs=subgraphs, signatures={})
