@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from attrs import field, frozen
@@ -20,6 +21,7 @@ class Layer:
     """The operation's index in its source. Input and output layers have negative ones."""
     name: str
     type: str
+    """Empty if the source does not say."""
     producers: tuple[int, ...] = ()
     """Indexes of the layers that feed it."""
 
@@ -33,6 +35,15 @@ class Network:
     """In execution order."""
     process_id: int = field(factory=os.getpid)
     loaded_ns: int = field(factory=time.monotonic_ns)
+
+    @cached_property
+    def by_index(self) -> dict[int, Layer]:
+        return {layer.index: layer for layer in self.layers}
+
+    def title(self, operations: Sequence[int]) -> str:
+        """What to call a layer, or a fused group of them: "PAD + CONV_2D"."""
+        layers = (self.by_index[index] for index in operations if index in self.by_index)
+        return " + ".join(layer.name if layer.type in ("", INPUT, OUTPUT) else layer.type for layer in layers)
 
 
 class StepRun(NamedTuple):
@@ -65,6 +76,10 @@ class Timeline:
     inferences: tuple[Inference, ...]
     dropped: int = 0
     """How many older inferences made way for these."""
+
+    @property
+    def networks(self) -> list[Network]:
+        return list(dict.fromkeys(inference.network for inference in self.inferences))
 
 
 def describe_network(name: str, model: Model) -> Network:

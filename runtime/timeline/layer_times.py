@@ -1,0 +1,30 @@
+"""What each layer took, over many inferences."""
+
+import statistics
+from collections import Counter, defaultdict
+
+from attrs import frozen
+
+from .records import Timeline
+
+
+@frozen
+class LayerTime:
+    operations: tuple[int, ...]
+    """Indexes in the source: several for a fused group."""
+    title: str
+    device: str
+    measured_us: float
+
+
+def layer_times(timeline: Timeline) -> list[LayerTime]:
+    """The median time of each layer or fused group of one model, in execution order."""
+    samples = defaultdict(list)
+    for inference in timeline.inferences:
+        spent = Counter()  # one operation may take several kernels
+        for step in sorted(inference.steps, key=lambda step: step.step):
+            for span in step.spans:
+                spent[span.operations, step.device] += span.end_ns - span.start_ns
+        for (operations, device), nanoseconds in spent.items():
+            samples[operations, inference.network.title(operations), device].append(nanoseconds)
+    return [LayerTime(*layer, statistics.median(times) / 1000) for layer, times in samples.items()]
