@@ -1,7 +1,7 @@
 """Fixed-point functions with the bits of gemmlowp's, on int64 arrays.
 
-A number of `width` bits (16 or 32) with I integer bits stands for raw / 2**(width - 1 - I), written QI here. The product
-of a QI and a QJ is a Q(I+J). Results are Q0 unless stated, and 1.0 saturates to the largest raw value.
+A number of `width` bits (16 or 32) with I integer bits stands for raw / 2**(width - 1 - I), written QI here. A QI
+times a QJ is a Q(I+J). Results are Q0 unless stated, and 1.0 saturates to the largest raw value.
 """
 
 import math

@@ -49,7 +49,6 @@ def _logits(node: Node[Any], x: Array) -> Array:
 
 @reference(kinds.Softmax)
 def softmax(node: Node[kinds.Softmax], x: Array) -> Array:
-    """From 8 bits, the output's whole range stands for 0..1, whatever its declared scale."""
     axis = node.kind.axis
     if node.input.is_float:
         exponentials = np.exp(_logits(node, x))

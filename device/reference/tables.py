@@ -59,10 +59,10 @@ def interpolate(table: Array, values: Array) -> Array:
 
 
 def _sigmoid_table() -> Array:
-    """65536 * sigmoid(i / 24), raised by the mean sag of a chord below the curve."""
+    """65536 * sigmoid(i / 24), raised by half the sag of a chord below the curve."""
     sigmoid = 1 / (1 + np.exp(-np.arange(256) / 24))
     curvature = sigmoid * (1 - sigmoid) * (1 - 2 * sigmoid)
-    table = np.round(65536 * (sigmoid - curvature / (12 * 24**2))).astype(np.int64)
+    table = np.round(65536 * (sigmoid - curvature / (16 * 24**2))).astype(np.int64)
     table[-1] = 65535
     return table
 

@@ -184,9 +184,14 @@ class SelectV2(Choosing):
 class Select(SelectV2):
     """Does not broadcast, except that the condition may be a scalar, or a vector that picks along the first axis."""
 
+    equal_shapes: bool = field(default=False, converter=flag)
+    """Whether even those exceptions are refused, as in NNAPI."""
+
     def shapes(self, node: Node[Any]) -> Sequence[Shape]:
         condition, chosen, _ = node.inputs
-        if all(tensor.size == 1 for tensor in node.inputs):
+        if self.equal_shapes:
+            require_equal_shapes(node.inputs)
+        elif all(tensor.size == 1 for tensor in node.inputs):
             return [node.output.shape if node.output.is_static and node.output.size == 1 else chosen.shape]
         require_equal_shapes(node.inputs[1:])
         if condition.shape not in ((), chosen.shape[:1]):

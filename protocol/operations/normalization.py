@@ -3,12 +3,22 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from attrs import field, frozen
 
 from ..graph import Node, Shape
 from ..graph.kind import integer, kind, real
 from ..status import require
-from .typed import BYTES, NARROW, Typed, positive_axis
+from .typed import (
+    BYTES,
+    NARROW,
+    Typed,
+    positive_axis,
+    require_quantization,
+    require_scaled,
+    require_signed_unit_range,
+    require_unit_range,
+)
 
 
 @frozen
@@ -20,23 +30,47 @@ class AlongAxis(Typed):
         return [node.input.shape]
 
 
+@frozen
+class Exponential(AlongAxis):
+    beta: float = field(default=1.0, converter=real)
+
+    def shapes(self, node: Node[Any]) -> Sequence[Shape]:
+        require(node.input.is_float or self.beta > 0, f"quantised input needs a positive beta, not {self.beta}")
+        return super().shapes(node)
+
+
 @kind("SOFTMAX")
-class Softmax(AlongAxis):
+class Softmax(Exponential):
+    """8-bit input may give int16 output. Then, and for uint8, the type's range stands for 0..1 whatever the scale."""
+
     scaled_types = NARROW
 
-    beta: float = field(default=1.0, converter=real)
+    def check(self, node: Node[Any]) -> None:
+        if node.input.dtype.name in BYTES and node.output.dtype == np.int16:
+            require_scaled(node.input, "input")
+            return
+        super().check(node)
+        if node.output.dtype != np.uint8:
+            require_unit_range(node.output)
 
 
 @kind("LOG_SOFTMAX")
-class LogSoftmax(AlongAxis):
+class LogSoftmax(Exponential):
     scaled_types = BYTES
 
-    beta: float = field(default=1.0, converter=real)
+    def check(self, node: Node[Any]) -> None:
+        super().check(node)
+        if not node.output.is_float:
+            require_quantization(node.output, 1 / 16, np.iinfo(node.output.dtype).max)
 
 
 @kind("L2_NORMALIZATION")
 class L2Normalization(AlongAxis):
     scaled_types = BYTES
+
+    def check(self, node: Node[Any]) -> None:
+        super().check(node)
+        require_signed_unit_range(node.output)
 
 
 @kind("LOCAL_RESPONSE_NORMALIZATION")

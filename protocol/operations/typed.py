@@ -42,6 +42,30 @@ def require_same_quantization(source: Tensor, output: Tensor) -> None:
     )
 
 
+def require_quantization(output: Tensor, scale: float, zero_point: int) -> None:
+    """For an operation whose arithmetic fixes the output's scale. Converters round it, so 0.1% off is accepted."""
+    require(
+        abs(output.scale - scale) <= scale / 1000 and output.zero_point == zero_point,
+        f"the {output.dtype} output must have scale {scale} and zero point {zero_point}, "
+        f"not {output.scale} and {output.zero_point}",
+    )
+
+
+def require_unit_range(output: Tensor) -> None:
+    """Stored values must span 0..1; int16, which is symmetric, leaves its negative half unused."""
+    if output.dtype.name in BYTES:
+        require_quantization(output, 1 / 256, np.iinfo(output.dtype).min)
+    else:
+        require_signed_unit_range(output)
+
+
+def require_signed_unit_range(output: Tensor) -> None:
+    """Stored values must span -1..1."""
+    if not output.is_float:
+        limits = np.iinfo(output.dtype)
+        require_quantization(output, 2.0 ** (1 - limits.bits), (limits.min + limits.max + 1) // 2)
+
+
 def positive_axis(axis: int, rank: int) -> int:
     require(-rank <= axis < rank, f"axis {axis} is out of range for rank {rank}")
     return axis % rank

@@ -10,7 +10,7 @@ from ..graph import Activation, Node, Shape, Tensor
 from ..graph.kind import flag, integer, kind, real
 from ..status import require
 from .scaling import Multiplier
-from .typed import BYTES, FLOATS, INDEXES, NARROW, Typed
+from .typed import BYTES, FLOATS, INDEXES, NARROW, Typed, require_signed_unit_range
 
 
 @frozen
@@ -18,10 +18,6 @@ class Unary(Typed):
     def is_uniform(self, node: Node[Any]) -> bool:
         """Whether one function serves every position, so that a table can stand for it: no operand is per-channel."""
         return len(node.input.scales) == len(node.output.scales) == 1
-
-    def can_fail(self, node: Node[Any]) -> bool:
-        """Whether the reference refuses some stored values, which a table cannot do."""
-        return False
 
 
 @kind("ABS")
@@ -144,14 +140,24 @@ class Gelu(Unary):
     approximate: bool = field(default=False, converter=flag)
 
 
-@kind("LOGISTIC")
-class Logistic(Unary):
+@frozen
+class Sigmoid(Unary):
     scaled_types = NARROW
+
+    def check(self, node: Node[Any]) -> None:
+        super().check(node)
+        if node.output.dtype == np.int16:
+            require_signed_unit_range(node.output)
+
+
+@kind("LOGISTIC")
+class Logistic(Sigmoid):
+    pass
 
 
 @kind("TANH")
-class Tanh(Unary):
-    scaled_types = NARROW
+class Tanh(Sigmoid):
+    pass
 
 
 @kind("HARD_SWISH")
