@@ -8,11 +8,12 @@ import numpy as np
 from attrs import evolve
 
 from ...protocol.graph import OMITTED, Array, Node, Operation, blaming
+from ...protocol.graph.validation import check_node
 from ...protocol.operations.control import Custom, If, While
 from ...protocol.status import ErrorStatus, NNLoopError, invalid
 from ..contract import MAX_LOOP_TIMEOUT, CustomFunction, Executable, LayerSpan, RunControl
 from ..gil import share_gil
-from ..lowering.inference import check_operands, infer, run_reference, truth, with_attributes, with_shape
+from ..lowering.inference import infer, run_reference, truth, with_attributes, with_shape
 from ..lowering.liveness import last_uses
 from .custom import call_custom
 from .program import Interpreted, Native, Program
@@ -134,7 +135,7 @@ def _infer_and_run(node: Node[Any], values: Values, strict: bool) -> Values:
         for tensor, array in zip(node.inputs, inputs, strict=True)
     )
     node = Node(with_attributes(node.kind, attributes), tensors, node.outputs, node.operation)
-    check_operands(node)
+    check_node(node)
     return run_reference(infer(node, strict), inputs)
 
 

@@ -5,21 +5,22 @@ from typing import Any
 import numpy as np
 from attrs import evolve
 
-from ...protocol.graph import ABSENT, Array, Node, Tensor
-from .inference import reads_only_shapes, run_reference
+from ...protocol.graph import ABSENT, Node, Tensor
+from ...protocol.operations.construction import ShapeQuery
+from .inference import run_reference
 
 ALWAYS_FOLDED_BYTES = 1 << 16
 MAX_GROWTH = 4
 """A larger constant may be this many times its operands, as when int8 weights become float32."""
 
-_RANDOM = frozenset({"RANDOM_MULTINOMIAL", "MULTINOMIAL", "RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL"})
-
 
 def is_foldable(node: Node[Any]) -> bool:
     """Whether an inferred node gives the same results in every run."""
-    if node.kind.name in _RANDOM:
+    if not getattr(node.kind, "deterministic", True):
         return False
-    return _is_empty(node) or reads_only_shapes(node.kind) or all(t is ABSENT or t.is_constant for t in node.inputs)
+    return (
+        _is_empty(node) or isinstance(node.kind, ShapeQuery) or all(t is ABSENT or t.is_constant for t in node.inputs)
+    )
 
 
 def is_worth_folding(node: Node[Any], room: int) -> bool:
@@ -34,7 +35,7 @@ def fold(node: Node[Any]) -> list[Tensor]:
     if _is_empty(node):
         values = [np.empty(tensor.shape, tensor.dtype) for tensor in node.outputs]
     else:
-        values = run_reference(node, [_stand_in(tensor) for tensor in node.inputs])
+        values = run_reference(node, [tensor.data for tensor in node.inputs])
     return [
         evolve(tensor, shape=value.shape, data=np.asarray(value, order="C"))
         for tensor, value in zip(node.outputs, values, strict=True)
@@ -43,9 +44,3 @@ def fold(node: Node[Any]) -> list[Tensor]:
 
 def _is_empty(node: Node[Any]) -> bool:
     return all(tensor.is_static and tensor.size == 0 for tensor in node.outputs)
-
-
-def _stand_in(tensor: Tensor) -> Array | None:
-    if tensor is ABSENT or tensor.is_constant:
-        return tensor.data
-    return np.broadcast_to(np.zeros((), tensor.dtype), tensor.shape)

@@ -9,16 +9,10 @@ from typing import Any
 import numpy as np
 from attrs import evolve
 
-from ...protocol.graph import ABSENT, UNKNOWN, Array, Kind, Node, Shape, Tensor
-from ...protocol.limits import MAX_RANK, MAX_TENSOR_BYTES, within
+from ...protocol.graph import UNKNOWN, Array, Kind, Node, Shape, Tensor
+from ...protocol.graph.validation import check_size, with_attribute
 from ...protocol.status import ErrorStatus, NNLoopError, invalid
 from ..reference import compute
-
-_READ_ONLY_SHAPES = frozenset({"SHAPE", "RANK", "ZEROS_LIKE"})
-
-
-def reads_only_shapes(kind: Kind) -> bool:
-    return kind.name in _READ_ONLY_SHAPES
 
 
 def trusts_declared_shapes(model_format: str) -> bool:
@@ -29,48 +23,36 @@ def trusts_declared_shapes(model_format: str) -> bool:
 def with_attributes(kind: Kind, values: Mapping[str, Sequence[Array]]) -> Kind:
     """Set deferred attributes from the arrays that hold them."""
     for name, arrays in values.items():
-        try:
-            value = arrays[0] if len(arrays) == 1 else np.array([array.item() for array in arrays])
-            kind = evolve(kind, **{name: value})
-        except (ValueError, TypeError, OverflowError) as error:
-            raise invalid(f"{name} cannot be {', '.join(str(array) for array in arrays)}: {error}") from None
+        if len(arrays) > 1 and any(array.size != 1 for array in arrays):
+            raise invalid(f"{name} takes {len(arrays)} scalars, not sizes {[array.size for array in arrays]}")
+        value = arrays[0] if len(arrays) == 1 else np.array([array.item() for array in arrays])
+        kind = with_attribute(kind, name, value)
     return kind
 
 
-def check_operands(node: Node[Any]) -> None:
-    for position, tensor in enumerate(node.inputs[: node.kind.required_inputs]):
-        if tensor is ABSENT:
-            raise invalid(f"input {position} is required, but was omitted")
-    node.kind.check(node)
-
-
-def check_size(tensor: Tensor) -> None:
-    within(tensor.rank, MAX_RANK, f"the rank of tensor {tensor.name!r}")
-    # An empty tensor counts as if its empty dimensions were 1: numpy and the kernels still step over the others.
-    extent = tensor.dtype.itemsize
-    for size in tensor.shape:
-        extent *= max(size, 1)
-    within(extent, MAX_TENSOR_BYTES, f"the size in bytes of tensor {tensor.name!r}")
+def within_limits(tensor: Tensor) -> Tensor:
+    try:
+        check_size(tensor.shape, tensor.dtype)
+    except NNLoopError as error:
+        raise NNLoopError(error.status, f"tensor {tensor.name!r} of {tensor.describe()}: {error.message}") from None
+    return tensor
 
 
 def with_shape(declared: Tensor, shape: Shape, strict: bool) -> Tensor:
     """The tensor with an inferred shape. If `strict`, that must agree with the declared one, which fills its gaps."""
     shape = tuple(shape)
-    if any(size < UNKNOWN for size in shape) or (strict and not declared.admits(shape)):
+    if strict and not declared.admits(shape):
         raise invalid(f"tensor {declared.name!r} is declared {declared.describe()}, but its shape is {list(shape)}")
     if strict and declared.ranked:
         shape = tuple(map(max, shape, declared.shape))
     same = declared.ranked and declared.shape == shape
-    tensor = declared if same else evolve(declared, shape=shape, ranked=True)
-    check_size(tensor)
-    return tensor
+    return within_limits(declared if same else evolve(declared, shape=shape, ranked=True))
 
 
 def without_shape(declared: Tensor, strict: bool) -> Tensor:
     """The tensor as far as it is known when its shape cannot be inferred yet."""
     if strict:
-        check_size(declared)
-        return declared
+        return within_limits(declared)
     return evolve(declared, shape=(UNKNOWN,) * declared.rank, ranked=declared.rank > 0)
 
 

@@ -7,9 +7,9 @@ import numpy as np
 from attrs import evolve
 
 from ...protocol.graph import Array, Model, Shape, Tensor
+from ...protocol.operations.construction import ShapeQuery
 from ...protocol.operations.control import ControlFlow, If, reachable_subgraphs
 from ...protocol.status import require
-from .inference import reads_only_shapes
 
 MAX_PARAMETER_SIZE = 32
 """An input with more elements than this is data, whatever depends on it."""
@@ -45,12 +45,12 @@ def parameter_inputs(model: Model) -> frozenset[int]:
     data = {index for index in main.inputs if not _may_be_parameter(main.tensors[index], index in attributes)}
     data.update(state.current for state in main.state)
     for operation in main.operations:
-        if not reads_only_shapes(operation.kind) and not data.isdisjoint(operation.reads):
+        if not isinstance(operation.kind, ShapeQuery) and not data.isdisjoint(operation.reads):
             data.update(operation.outputs)
 
     wanted = attributes | _passed_as_attributes(model)
     for operation in reversed(main.operations):
-        if not reads_only_shapes(operation.kind) and any(t in wanted and t not in data for t in operation.outputs):
+        if not isinstance(operation.kind, ShapeQuery) and any(t in wanted and t not in data for t in operation.outputs):
             wanted.update(operation.reads)
     return frozenset(position for position, index in enumerate(main.inputs) if index in wanted and index not in data)
 

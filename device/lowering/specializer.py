@@ -14,28 +14,21 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 from attrs import define, evolve, field
 
-from ...protocol.graph import ABSENT, OMITTED, UNKNOWN, Array, Model, Node, Operation, Subgraph, Tensor, blaming
+from ...protocol.graph import ABSENT, OMITTED, Array, Model, Node, Operation, State, Subgraph, Tensor, blaming
+from ...protocol.graph.validation import MAX_NESTING, check_node
 from ...protocol.limits import MAX_ARENA_BYTES, MAX_OPERATIONS, MAX_SUBGRAPHS, MAX_TENSORS, within
 from ...protocol.operations.control import Composite, ControlFlow, Custom, Identity, If, While
-from ...protocol.status import invalid, require
+from ...protocol.status import require
 from ..gil import share_gil
+from .boundaries import check_loop, either, formals, present, require_count, standing_for
 from .folding import fold, is_foldable, is_worth_folding
-from .inference import (
-    check_operands,
-    check_size,
-    infer,
-    trusts_declared_shapes,
-    truth,
-    with_attributes,
-    with_shape,
-    without_shape,
-)
+from .inference import infer, trusts_declared_shapes, truth, with_attributes, within_limits, without_shape
 from .inputs import InputSpec, bind_inputs
 from .liveness import needed_operations, peak_bytes, without_unread_constants
 
-MAX_NESTING = 32
 MAX_VISITS = 2 * MAX_OPERATIONS
 """Subgraphs that each call the next one twice would otherwise take exponential time."""
 MAX_FOLDED_BYTES = 2**31
@@ -70,23 +63,22 @@ class _Job:
     unrolling_deadline: float = field(factory=lambda: time.thread_time() + MAX_UNROLLING_SECONDS)
 
     def specialise(self, source: Subgraph, arguments: Sequence[Tensor | None]) -> Subgraph:
-        return _Graph(self, source).write(arguments)
+        resized: set[State] = set()
+        while True:
+            graph = _Graph(self, source, resized).write(arguments)
+            changing = {state for state in graph.state if not _keeps_shape(graph, state)} - resized
+            if not changing:
+                return graph
+            resized |= changing
 
     def callee(self, index: int, arguments: Sequence[Tensor | None]) -> Subgraph:
         """Specialise a branch, condition or body for the caller's tensors."""
         source = self.model.subgraphs[index]
-        formals = _formals(source, arguments)
+        pairs = zip(formals(source, arguments), arguments, strict=True)
         with self.nested():
             return self.specialise(
-                source, [given and self.like(formal, given) for formal, given in zip(formals, arguments, strict=True)]
+                source, [given and standing_for(formal, given, self.strict) for formal, given in pairs]
             )
-
-    def like(self, declared: Tensor, actual: Tensor) -> Tensor:
-        """`declared`, with the shape and value of the tensor that it stands for across a subgraph's boundary."""
-        _require_same_type(declared, actual)
-        if not actual.ranked:
-            return without_shape(declared, self.strict)
-        return evolve(with_shape(declared, actual.shape, self.strict), data=actual.data)
 
     def keep(self, *bodies: Subgraph) -> list[int]:
         first = len(self.model.subgraphs) + len(self.bodies)
@@ -117,8 +109,10 @@ class _Scope:
 
 
 class _Graph:
-    def __init__(self, job: _Job, source: Subgraph) -> None:
+    def __init__(self, job: _Job, source: Subgraph, resized: set[State]) -> None:
         self._job = job
+        self._resized = resized
+        """State whose shape may change from one step to the next."""
         self._source = source
         self._tensors = list(source.tensors)
         self._operations: list[Operation] = []
@@ -131,8 +125,7 @@ class _Graph:
             if tensor is None:
                 scope.places[index] = OMITTED
             else:
-                check_size(tensor)
-                self._tensors[index] = tensor
+                self._tensors[index] = within_limits(tensor)
         done = self._fold_initial_state(scope)
         for operation in source.operations:
             if operation not in done:
@@ -143,12 +136,6 @@ class _Graph:
         within(len(operations), MAX_OPERATIONS, "the number of operations")
         within(len(graph.tensors), MAX_TENSORS, "the number of tensors")
         within(peak_bytes(graph), MAX_ARENA_BYTES, "the size in bytes of the tensors that are alive at once")
-        for state in graph.state:
-            current, following = graph.tensors[state.current], graph.tensors[state.next]
-            require(
-                following.admits(current.shape) or not current.is_static,
-                f"variable {current.name!r} is {current.describe()}, but is assigned {following.describe()}",
-            )
         return without_unread_constants(graph)
 
     def _fold_initial_state(self, scope: _Scope) -> set[Operation]:
@@ -162,9 +149,10 @@ class _Graph:
         for state in source.state:
             initial, current = self._tensors[self._place(scope, state.initial)], self._tensors[state.current]
             require(initial.is_constant, f"the initial value of variable {current.name!r} is not a constant")
-            self._tensors[state.initial] = initial
-            if current.is_static:
-                self._tensors[state.current] = evolve(current, shape=initial.shape)
+            self._spend(initial)
+            self._tensors[state.initial] = evolve(initial, data=np.asarray(initial.value, order="C"))
+            fixed = state not in self._resized
+            self._tensors[state.current] = evolve(current, shape=initial.shape if fixed else (), ranked=fixed)
         return set(operations)
 
     def _place(self, scope: _Scope, index: int) -> int:
@@ -190,17 +178,30 @@ class _Graph:
                 tuple(self._tensors[index] for index in operation.outputs),
                 operation,
             )
-            check_operands(node)
-            if not isinstance(node.kind, ControlFlow):
+            check_node(node)
+            if not isinstance(node.kind, ControlFlow | Identity):
                 self._plain(node)
             elif (results := self._flatten(node)) is None:
                 self._keep_control_flow(node)
             else:
-                _require_count("results", len(node.outputs), len(results))
+                require_count("results", len(node.outputs), len(results))
                 for index, declared, result in zip(original.outputs, node.outputs, results, strict=True):
-                    if result != OMITTED:
-                        self._job.like(declared, self._tensors[result])
-                    scope.places[index] = result
+                    scope.places[index] = self._alias(declared, result, operation)
+
+    def _alias(self, declared: Tensor, place: int, operation: Operation) -> int:
+        """Where `declared` is, given that it has the value at `place`: there, unless it is quantised otherwise."""
+        if place == OMITTED:
+            return place
+        tensor = standing_for(declared, self._tensors[place], self._job.strict)
+        if tensor.quantization == self._tensors[place].quantization:
+            return place
+        self._tensors.append(tensor)
+        if not tensor.is_constant:
+            self._copy(place, len(self._tensors) - 1, operation)
+        return len(self._tensors) - 1
+
+    def _copy(self, source: int, target: int, operation: Operation) -> None:
+        self._operations.append(Operation(Identity(), (source,), (target,), {}, operation.index, operation.type))
 
     def _translate(self, scope: _Scope, operation: Operation) -> Operation:
         """The operation on this graph's tensors, with every deferred attribute that is now a constant set."""
@@ -209,8 +210,8 @@ class _Graph:
         for name, indexes in operation.deferred.items():
             places = tuple(self._place(scope, index) for index in indexes)
             if OMITTED in places:
-                continue  # the attribute keeps its default
-            if all(self._tensors[place].is_constant for place in places):
+                require(getattr(operation.kind, name) is None, f"{name} is required, but was omitted")
+            elif all(self._tensors[place].is_constant for place in places):
                 known[name] = [self._tensors[place].value for place in places]
             else:
                 deferred[name] = places
@@ -235,10 +236,13 @@ class _Graph:
             if is_foldable(node) and (self._fold_everything or is_worth_folding(node, room)):
                 for index, tensor in zip(node.operation.outputs, fold(node), strict=True):
                     self._tensors[index] = tensor
-                    job.folded_bytes += tensor.nbytes
-                within(job.folded_bytes, MAX_FOLDED_BYTES, "the size in bytes of the folded constants")
+                    self._spend(tensor)
             else:
                 self._emit(node.operation, node.outputs)
+
+    def _spend(self, constant: Tensor) -> None:
+        self._job.folded_bytes += constant.nbytes
+        within(self._job.folded_bytes, MAX_FOLDED_BYTES, "the size in bytes of the folded constants")
 
     def _emit(self, operation: Operation, outputs: Sequence[Tensor]) -> None:
         self._operations.append(operation)
@@ -248,9 +252,12 @@ class _Graph:
     def _flatten(self, node: Node[Any]) -> list[int] | None:
         """Write the operation's work straight into this graph, if that is possible, and give its results."""
         kind, operation = node.kind, node.operation
+        if isinstance(kind, Identity):
+            return list(operation.inputs)
         if isinstance(kind, Composite):
             return self._inline(kind.decomposition, operation.inputs, operation)
         if isinstance(kind, While):
+            check_loop(*(self._job.model.subgraphs[index] for index in kind.subgraphs), node)
             return self._unroll(kind, operation)
         if node.input.is_constant:
             branch = kind.then_subgraph if truth(node.input.value) else kind.else_subgraph
@@ -259,12 +266,9 @@ class _Graph:
 
     def _inline(self, index: int, arguments: Sequence[int], caller: Operation) -> list[int]:
         source = self._job.model.subgraphs[index]
-        for formal, argument in zip(_formals(source, arguments), arguments, strict=True):
-            if argument != OMITTED:
-                _require_same_type(formal, self._tensors[argument])
-                if self._job.strict and self._tensors[argument].ranked:
-                    with_shape(formal, self._tensors[argument].shape, strict=True)
-        scope = _Scope(source, dict(zip(source.inputs, arguments, strict=True)), caller)
+        pairs = zip(formals(source, arguments), arguments, strict=True)
+        places = [self._alias(formal, argument, caller) for formal, argument in pairs]
+        scope = _Scope(source, dict(zip(source.inputs, places, strict=True)), caller)
         self._job.visits += 1  # an empty subgraph is work too
         with self._job.nested():
             for operation in source.operations:
@@ -283,7 +287,6 @@ class _Graph:
             and time.thread_time() < job.unrolling_deadline
         ):
             results = self._inline(kind.condition_subgraph, values, operation)
-            _require_count("results of the condition", 1, len(results))
             condition = self._tensor(results[0])
             if condition is None or not condition.is_constant:
                 break
@@ -301,16 +304,15 @@ class _Graph:
         if isinstance(kind, If):
             bodies = [job.callee(index, arguments[1:]) for index in kind.subgraphs]
             first, second = ([body.tensors[index] for index in body.outputs] for body in bodies)
-            _require_count("results of the else branch", len(first), len(second))
-            results = [_either(a, b) for a, b in zip(first, second, strict=True)]
+            require_count("results of the else branch", len(first), len(second))
+            results = [either(a, b, job.strict) for a, b in zip(first, second, strict=True)]
         else:
             body, carried = self._loop_body(kind, arguments)
             bodies = [job.callee(kind.condition_subgraph, carried), body]
-            _require_count("results of the condition", 1, len(bodies[0].outputs))
             results = carried[: len(node.outputs)]
-        _require_count("results", len(node.outputs), len(results))
+        require_count("results", len(node.outputs), len(results))
         outputs = [
-            evolve(job.like(declared, _present(result)), data=None)
+            evolve(standing_for(declared, present(result), job.strict), data=None)
             for declared, result in zip(node.outputs, results, strict=True)
         ]
         self._emit(evolve(node.operation, kind=kind.with_subgraphs(*job.keep(*bodies))), outputs)
@@ -320,18 +322,16 @@ class _Graph:
         job = self._job
         source = job.model.subgraphs[kind.body_subgraph]
         changing = [at for at, (a, b) in enumerate(zip(source.inputs, source.outputs, strict=False)) if a != b]
-        _formals(source, arguments)
-        require(len(source.outputs) <= len(arguments), "the body has more results than arguments")
         carried = list(arguments)
         for position in changing:
-            carried[position] = evolve(_present(carried[position]), data=None)
+            carried[position] = evolve(present(carried[position]), data=None)
         body_count = len(job.bodies)
         while True:
             body = job.callee(kind.body_subgraph, carried)
             settled = True
             for position in changing:
-                before = _present(carried[position])
-                carried[position] = after = _either(before, body.tensors[body.outputs[position]])
+                before = present(carried[position])
+                carried[position] = after = either(before, body.tensors[body.outputs[position]], job.strict)
                 settled &= (before.shape, before.ranked) == (after.shape, after.ranked)
             if settled:
                 return body, carried
@@ -347,16 +347,14 @@ class _Graph:
                 place = scope.places.get(home, home)
                 if place == home or (place == OMITTED and home not in results):
                     continue
-                actual = _present(self._tensor(place))
+                actual = present(self._tensor(place))
                 self._tensors[home] = evolve(actual, name=source.tensors[home].name)
                 if actual.is_constant:
                     continue
                 if place >= len(source.tensors) and place not in moved:
                     moved[place] = home
                 elif home in results:
-                    self._operations.append(
-                        Operation(Identity(), (place,), (home,), {}, operation.index, operation.type)
-                    )
+                    self._copy(place, home, operation)
         if moved:
             self._operations = [_renamed(operation, moved) for operation in self._operations]
 
@@ -369,30 +367,6 @@ def _renamed(operation: Operation, moved: dict[int, int]) -> Operation:
     return evolve(operation, inputs=rename(operation.inputs), outputs=rename(operation.outputs), deferred=deferred)
 
 
-def _either(first: Tensor, second: Tensor) -> Tensor:
-    """What is known of a value that may be one or the other."""
-    _require_same_type(first, second)
-    if not (first.ranked and second.ranked and first.rank == second.rank):
-        return evolve(first, shape=(), ranked=False, data=None)
-    shape = [a if a == b else UNKNOWN for a, b in zip(first.shape, second.shape, strict=True)]
-    return evolve(first, shape=shape, data=None)
-
-
-def _formals(callee: Subgraph, arguments: Sequence[object]) -> list[Tensor]:
-    _require_count("arguments", len(callee.inputs), len(arguments))
-    return [callee.tensors[index] for index in callee.inputs]
-
-
-def _present(tensor: Tensor | None) -> Tensor:
-    if tensor is None:
-        raise invalid("an omitted input cannot be a result")
-    return tensor
-
-
-def _require_count(what: str, expected: int, actual: int) -> None:
-    require(expected == actual, f"expected {expected} {what}, got {actual}")
-
-
-def _require_same_type(expected: Tensor, actual: Tensor) -> None:
-    if expected.dtype != actual.dtype:
-        raise invalid(f"tensor {expected.name!r} is {expected.describe()}, but is given {actual.describe()}")
+def _keeps_shape(graph: Subgraph, state: State) -> bool:
+    following = graph.tensors[state.next]
+    return following.is_static and following.shape == graph.tensors[state.current].shape

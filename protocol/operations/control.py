@@ -70,6 +70,9 @@ class Composite(ControlFlow):
 class Identity(Kind):
     """Gives a value a second tensor, where a result of a subgraph is one that already has its own."""
 
+    def check(self, node: Node[Any]) -> None:
+        require(node.input.dtype == node.output.dtype, f"expected {node.output.dtype}, got {node.input.dtype}")
+
 
 @kind("CUSTOM")
 class Custom(Opaque):
