@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+import numpy as np
 from attrs import field, frozen
 
 from ..graph import Node, Shape
-from ..graph.kind import integer, integers, kind
+from ..graph.kind import flag, integer, integers, kind
 from ..status import require
 from .weighted import Weighted, require_rank
 from .window import Padding, Pads, Window, pads, slide, spread
@@ -61,6 +62,10 @@ class Conv2D(Convolution):
     def groups(self, node: Node[Any]) -> int:
         return node.input.shape[3] // node.inputs[1].shape[3]
 
+    def quantizes_asymmetrically(self, node: Node[Any]) -> bool:
+        # LiteRT keeps its first, symmetric kernel for weights whose channels all share a scale.
+        return self.groups(node) > 1 or bool(np.ptp(node.inputs[1].scales))
+
     def check_depth(self, node: Node[Any]) -> None:
         groups = self.declared_groups or max(self.groups(node), 1)
         _require_depth(node, groups * node.inputs[1].shape[3])
@@ -109,9 +114,16 @@ class Conv3D(Convolution):
 class TransposedConvolution(Convolution):
     output_shape: Shape = field(default=(), converter=integers)
     """The whole output's shape; if empty, the padding decides it."""
+    channels_first_shape: bool = field(default=False, converter=flag)
+    """Whether `output_shape` lists the channels second, as NNAPI's NCHW form does."""
+
+    @property
+    def _channels_last_shape(self) -> Shape:
+        shape = self.output_shape
+        return (*shape[:1], *shape[2:], *shape[1:2]) if self.channels_first_shape else shape
 
     def window(self, node: Node[Any]) -> Window:
-        kernel, size = node.inputs[1].shape[self.kernel_axes], self.output_shape[1:-1] or None
+        kernel, size = node.inputs[1].shape[self.kernel_axes], self._channels_last_shape[1:-1] or None
         return spread(node.input.shape[1:-1], kernel, self.stride, self.dilation, self.padding, size)
 
     def macs(self, node: Node[Any]) -> int:
@@ -119,7 +131,7 @@ class TransposedConvolution(Convolution):
 
     def check_depth(self, node: Node[Any]) -> None:
         _require_depth(node, node.inputs[1].shape[-1])
-        shape, channels = self.output_shape, self.channels(node)
+        shape, channels = self._channels_last_shape, self.channels(node)
         require(
             not shape or (len(shape) == self.rank and shape[-1] == channels),
             f"the output shape must have {self.rank} sizes and end in {channels} channels, got {list(shape)}",

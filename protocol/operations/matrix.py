@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
-from attrs import field
+from attrs import field, frozen
 
 from ..graph import Node, Shape
 from ..graph.kind import flag, kind
@@ -12,15 +12,26 @@ from ..status import require
 from .weighted import Rounding, Weighted, require_rank
 
 
-@kind("FULLY_CONNECTED")
-class FullyConnected(Weighted):
-    """Weights are [units, depth]. The input is read as rows of `depth` values."""
-
-    forms: ClassVar = Weighted.forms | {("uint8", "uint8"): ("uint8", "int16"), ("int8", "int8"): ("int8", "int16")}
-
-    keep_dims: bool = field(default=False, converter=flag)
+@frozen
+class MatrixProduct(Weighted):
     asymmetric_inputs: bool = field(default=False, converter=flag)
     """Whether the hybrid form gives each row of its input a zero point."""
+
+    def quantizes_asymmetrically(self, node: Node[Any]) -> bool:
+        return self.asymmetric_inputs
+
+
+@kind("FULLY_CONNECTED")
+class FullyConnected(MatrixProduct):
+    """Weights are [units, depth]. The input is read as rows of `depth` values."""
+
+    forms: ClassVar = Weighted.forms | {
+        ("uint8", "uint8"): ("uint8", "int16"),
+        ("int8", "int8"): ("int8", "int16"),
+        ("int16", "int16"): ("int16",),
+    }
+
+    keep_dims: bool = field(default=False, converter=flag)
     double_rounding: bool = field(default=False, converter=flag)
     """NNAPI rounds as its convolutions do."""
 
@@ -44,26 +55,25 @@ class FullyConnected(Weighted):
 
 
 @kind("BATCH_MATMUL")
-class BatchMatmul(Weighted):
-    """[..., rows, depth] x [..., depth, columns], with the leading axes broadcast."""
+class BatchMatmul(MatrixProduct):
+    """[..., rows, depth] x [..., depth, columns], with the leading axes broadcast. An int32 output holds raw sums."""
 
     max_inputs = 2
     forms: ClassVar = {
         ("float32", "float32"): ("float32",),
         ("float16", "float16"): ("float16",),
         ("float32", "int8"): ("float32",),
-        ("int8", "int8"): ("int8",),
+        ("int8", "int8"): ("int8", "int32"),
+        ("int16", "int8"): ("int16",),
         ("int16", "int16"): ("int16",),
         ("int32", "int32"): ("int32",),
     }
 
     transpose_left: bool = field(default=False, converter=flag)
     transpose_right: bool = field(default=False, converter=flag)
-    asymmetric_inputs: bool = field(default=False, converter=flag)
-    """Whether the hybrid form gives each row of its input a zero point."""
 
-    def channels(self, node: Node[Any]) -> int:
-        return node.inputs[1].shape[-2 if self.transpose_right else -1]
+    def weights_channel_axis(self) -> int:
+        return -2 if self.transpose_right else -1
 
     def depth(self, node: Node[Any]) -> int:
         return node.input.shape[-2 if self.transpose_left else -1]
@@ -75,7 +85,7 @@ class BatchMatmul(Weighted):
         left, right = node.inputs
         operands = f"{left.describe()} and {right.describe()}"
         require(min(left.rank, right.rank) >= 2, f"both operands must have rank 2 or more, got {operands}")
-        require(right.scales.size == 1, f"the right operand must have one scale, got {right.scales.size}")
+        self.check_channels(node)
         require(not self.activation, f"there can be no activation, got {self.activation.name}")
         require(
             self.depth(node) == right.shape[-1 if self.transpose_right else -2],

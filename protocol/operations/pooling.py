@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from ..graph import Activation, Kind, Node, Shape
 from ..graph.kind import integers, kind
 from ..graph.quantized import activation
 from ..status import require
+from .typed import FLOATS, NARROW, require_type
 from .weighted import require_rank
 from .window import Padding, Pads, Window, pads, slide, spread
 
@@ -17,13 +18,12 @@ from .window import Padding, Pads, Window, pads, slide, spread
 class ImageKind(Kind):
     """An operation from an image to an image of the same type."""
 
-    types: ClassVar[tuple[str, ...]] = ("float32", "float16", "uint8", "int8", "int16")
+    types: ClassVar[tuple[str, ...]] = (*FLOATS, *NARROW)
 
     def check(self, node: Node[Any]) -> None:
-        dtype = node.input.dtype
-        require(dtype.name in self.types, f"the input must be one of {', '.join(self.types)}, got {dtype}")
+        require_type(node.input, self.types, "input")
         for output in node.outputs:
-            require(output.dtype == dtype, f"the output must be {dtype} like the input, got {output.dtype}")
+            require_type(output, (node.input.dtype.name,), "output")
 
 
 @frozen
@@ -60,7 +60,7 @@ class MaxPool2D(Pool):
 
 @kind("L2_POOL_2D")
 class L2Pool2D(Pool):
-    types = ("float32", "float16")
+    types = FLOATS
 
 
 @kind("MaxPoolingWithArgmax2D")
@@ -73,7 +73,7 @@ class MaxPoolWithArgmax2D(Pool):
 
 @kind("MaxUnpooling2D")
 class MaxUnpool2D(ImageKind):
-    """MediaPipe's inverse of `MaxPoolWithArgmax2D`. Inputs: the maxima and their positions."""
+    """MediaPipe's inverse of `MaxPoolWithArgmax2D`. Inputs: maxima and positions. Sides grow by the kernel's size."""
 
     types = ("float32",)
     required_inputs = 2
@@ -81,10 +81,12 @@ class MaxUnpool2D(ImageKind):
 
     kernel: Shape = field(default=(1, 1), converter=integers)
     stride: Shape = field(default=(1, 1), converter=integers)
-    padding: Pads = field(default=Padding.VALID, converter=pads)
 
     def window(self, node: Node[Any]) -> Window:
-        return spread(node.input.shape[1:3], self.kernel, self.stride, (1, 1), self.padding, None)
+        size = node.input.shape[1:3]
+        output = tuple(n * taps for n, taps in zip(size, self.kernel, strict=False))
+        window = spread(size, self.kernel, self.stride, (1, 1), Padding.VALID, output)
+        return evolve(window, before=tuple(max(excess, 0) // 2 for excess in window.after))
 
     def shapes(self, node: Node[Any]) -> Sequence[Shape]:
         values, positions = node.inputs

@@ -14,6 +14,8 @@ from .pooling import ImageKind
 from .weighted import require_rank
 from .window import MAX_EXTENT
 
+FIXED_POINT_ONE = 1 << 10
+
 
 def _factors(values: Any) -> tuple[float, ...]:
     return tuple(np.asarray(values, np.float32).ravel().tolist())
@@ -55,6 +57,28 @@ class Resize(ImageKind):
 
 @kind("RESIZE_BILINEAR")
 class ResizeBilinear(Resize):
+    fixed_point: bool = field(default=True, converter=flag)
+    """Whether int8 and int16 positions are rounded to 1/1024 of a pixel, as in LiteRT. NNAPI keeps them in float."""
+
+    def is_fixed_point(self, node: Node[Any]) -> bool:
+        return self.fixed_point and node.input.dtype.kind == "i"
+
+    def sources(self, node: Node[Any], axis: int) -> tuple[Array, Array, Array]:
+        """For each output position along axis 1 or 2: the two input positions, and the weight of the second.
+
+        The weights are float32, or in fixed point integers out of FIXED_POINT_ONE.
+        """
+        source, target = node.input.shape[axis], node.output.shape[axis]
+        if self.is_fixed_point(node):
+            one, corners = FIXED_POINT_ONE, self.align_corners and target > 1
+            step = (one * (source - corners) + (target - corners) // 2) // (target - corners)
+            positions = np.arange(target) * step + self.half_pixel_centers * (step // 2 - one // 2)
+        else:
+            one, half = np.float32(1), np.float32(self.half_pixel_centers / 2)
+            positions = (np.arange(target, dtype=np.float32) + half) * self.step(node, axis) - half
+        lower, upper = np.clip(positions // one, 0, source - 1), np.clip(-(-positions // one), 0, source - 1)
+        return lower.astype(np.int64), upper.astype(np.int64), positions - lower * one
+
     def shapes(self, node: Node[Any]) -> Sequence[Shape]:
         require(
             not (self.align_corners and self.half_pixel_centers),

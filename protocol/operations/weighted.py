@@ -9,12 +9,12 @@ from attrs import field, frozen
 from ..graph import Activation, Array, Kind, Node, Tensor
 from ..graph.quantized import activation
 from ..status import invalid, require
+from .typed import require_scaled, require_type
 
 BIAS_SCALE_TOLERANCE = 0.01
 """How far, relatively, a bias's scale may be from input scale x weight scale. Converters round it in several ways."""
 
 _NEGLIGIBLE_SCALE = float(np.finfo(np.float32).tiny)
-_MAX_MULTIPLIER = 2.0**30
 
 
 class Rounding(enum.Enum):
@@ -57,8 +57,15 @@ class Weighted(Kind):
         """Whether float data meets quantised weights ("dynamic range")."""
         return node.input.is_float and not node.inputs[1].is_float
 
+    def quantizes_asymmetrically(self, node: Node[Any]) -> bool:
+        """Whether the hybrid form gives its input a zero point when it quantises it."""
+        return True
+
     def channels(self, node: Node[Any]) -> int:
-        return node.inputs[1].shape[self.channel_axis]
+        return node.inputs[1].shape[self.weights_channel_axis()]
+
+    def weights_channel_axis(self) -> int:
+        return self.channel_axis
 
     def multipliers(self, node: Node[Any]) -> Array:
         """For each output channel, the float64 factor from an integer sum to output steps."""
@@ -79,16 +86,17 @@ class Weighted(Kind):
             allowed = ", ".join(f"{x} x {w} -> {' or '.join(y)}" for (x, w), y in self.forms.items())
             raise invalid(f"the types must be one of {allowed}; got {data.dtype} x {weights.dtype} -> {output.dtype}")
         if bias is not None:
-            types = [data.dtype.name] if data.is_float else ["int32", "int64"] if data.dtype == np.int16 else ["int32"]
-            require(bias.dtype.name in types, f"the bias must be {' or '.join(types)}, got {bias.dtype}")
-        if weights.is_float or weights.dtype == np.int32:
+            integers = ("int32", "int64") if data.dtype == np.int16 else ("int32",)
+            require_type(bias, (data.dtype.name,) if data.is_float else integers, "bias")
+        if weights.is_float or output.dtype == np.int32:
             return
-        _check_scales(weights, "weights", per_channel=True)
+        _check_weight_scales(weights)
         if not data.is_float:
-            _check_scales(data, "input", per_channel=False)
-            _check_scales(output, "output", per_channel=False)
+            require_scaled(data, "input")
+            require_scaled(output, "output")
             largest = data.scale * weights.scales.max() / output.scale
-            require(largest < _MAX_MULTIPLIER, f"input x weight / output scale must be under 2**30, got {largest:g}")
+            bits = 13 if self.rounding(node) is Rounding.NARROW else 30
+            require(largest < 2**bits, f"input x weight / output scale must be under 2**{bits}, got {largest:g}")
             if bias is not None:
                 _check_bias_scale(bias, data.scale * weights.scales)
 
@@ -100,26 +108,18 @@ class Weighted(Kind):
             require(bias.size == channels, f"the bias must have {channels} values, got {bias.describe()}")
         if weights.quantization and len(weights.quantization.scales) > 1:
             count, axis = len(weights.quantization.scales), weights.quantization.axis
+            expected = self.weights_channel_axis() % weights.rank
             require(
-                count == channels and axis == self.channel_axis % weights.rank,
-                f"the weights must have 1 scale, or {channels} along axis {self.channel_axis}; "
-                f"got {count} along axis {axis}",
+                count == channels and axis == expected,
+                f"the weights must have 1 scale, or {channels} along axis {expected}; got {count} along axis {axis}",
             )
 
 
-def _check_scales(tensor: Tensor, role: str, per_channel: bool) -> None:
-    if tensor.quantization is None:
-        raise invalid(f"the {role} must be quantised, got {tensor.describe()} with no scale")
-    scales, zero_points, info = tensor.scales, set(tensor.quantization.zero_points), np.iinfo(tensor.dtype)
-    require(per_channel or scales.size == 1, f"the {role} must have one scale, got {scales.size}")
-    # Converters give a channel whose weights are all zero a scale of zero.
-    usable = np.isfinite(scales) & (scales >= 0 if per_channel else scales > 0)
-    require(usable.all(), f"the scale of the {role} must be positive, got {scales[usable.argmin()]:g}")
-    require(len(zero_points) == 1, f"the {role} must have one zero point, got {len(zero_points)}")
-    require(
-        info.min <= tensor.zero_point <= info.max,
-        f"the zero point of the {role} must fit {tensor.dtype}, got {tensor.zero_point}",
-    )
+def _check_weight_scales(weights: Tensor) -> None:
+    if weights.quantization is None:
+        raise invalid(f"the weights must be quantised, got {weights.describe()} with no scale")
+    zero_points = set(weights.quantization.zero_points)
+    require(len(zero_points) == 1, f"the weights must have one zero point, got {len(zero_points)}")
 
 
 def _check_bias_scale(bias: Tensor, expected: Array) -> None:

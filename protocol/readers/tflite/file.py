@@ -79,7 +79,7 @@ class File:
         """Bytes that are stored after the flatbuffer."""
         require(
             offset + size <= len(self._content),
-            f"expected a .tflite model of at least {offset + size:,} bytes, got {len(self._content):,}: it is truncated",
+            f"expected a .tflite model of at least {offset + size:,} bytes, got {len(self._content):,}: truncated",
         )
         return np.frombuffer(self._content, np.uint8, size, offset)
 

@@ -61,7 +61,7 @@ def densify(file: File, sparsity: Any, values: Array, shape: Shape) -> Array:
         counts = np.diff(segments)
         require(
             counts.size == offsets.size and (counts >= 0).all() and counts.sum() == present.size,
-            f"expected {offsets.size} segments over {present.size} sparse indexes, got {counts.size} over {counts.sum()}",
+            f"expected {offsets.size} segments over {present.size} indexes, got {counts.size} over {counts.sum()}",
         )
         require(((present >= 0) & (present < sizes[axis])).all(), f"expected sparse indexes below {sizes[axis]}")
         offsets = np.repeat(offsets, counts) + present * steps[axis]

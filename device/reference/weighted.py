@@ -1,0 +1,80 @@
+"""The arithmetic around a sum of products: zero points, bias, requantisation and the hybrid form.
+
+Integer sums go through BLAS, in a float type wide enough that every partial sum is exact.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ...protocol.graph import Array, Node
+from ...protocol.graph.quantized import rescale, round_half_away, split_multiplier
+from ...protocol.operations.weighted import Rounding, Weighted
+
+Contraction = Callable[[Array, Array], Array]
+"""Sums products of data and weights, which share a type. Output channels are the result's last axis."""
+
+
+def weighted_sum(
+    node: Node[Weighted],
+    contract: Contraction,
+    data: Array,
+    weights: Array,
+    bias: Array | None,
+    batch_axes: int = 1,
+) -> Array:
+    """The operation's output. The hybrid form quantises `data` anew for each index of its first `batch_axes` axes."""
+    kind, output = node.kind, node.output
+    offsets = 0 if bias is None else bias.ravel()
+    if not output.size:
+        return np.zeros(output.shape)
+    if node.inputs[1].is_float:
+        values = contract(data.astype(np.float64), weights.astype(np.float64)) + offsets
+    elif kind.is_hybrid(node):
+        steps, scales = quantize_batches(data, batch_axes, kind.quantizes_asymmetrically(node))
+        sums = _integer_sums(node, contract, steps, 0, weights).astype(np.float32)
+        values = sums * (scales * node.inputs[1].scales.astype(np.float32)) + offsets
+    elif output.dtype == np.int32:
+        return contract(data.astype(np.int32), weights.astype(np.int32))
+    else:
+        sums = _integer_sums(node, contract, data, node.input.zero_point, weights).astype(np.int64) + offsets
+        values = _requantize(sums, kind.multipliers(node), kind.rounding(node)) + output.zero_point
+    return np.clip(values, *kind.activation.stored_limits(output)).reshape(output.shape)
+
+
+def quantize_batches(data: Array, batch_axes: int, asymmetric: bool) -> tuple[Array, Array]:
+    """Quantise each batch of float32 data to int8, as LiteRT's hybrid kernels do.
+
+    Gives the stored values less their zero point, and the scales, as float32 arrays that broadcast together.
+    """
+    axes = tuple(range(batch_axes, data.ndim))
+    low, high = data.min(axes, keepdims=True, initial=0), data.max(axes, keepdims=True, initial=0)
+    if not asymmetric:
+        reach = np.where(low == high, np.float32(127), np.maximum(-low, high))
+        return np.clip(round_half_away(data * (127 / reach)), -127, 127), reach / 127
+    low, high = low.astype(np.float64), high.astype(np.float64)
+    exact = np.where(low == high, 1, (high - low) / 255)
+    # The zero point is measured from whichever end gives the smaller rounding error.
+    from_low = 128 - low / exact < 127 + high / exact
+    zero = round_half_away(np.clip(np.where(from_low, -128 - low / exact, 127 - high / exact), -128, 127))
+    zero, scales = zero.astype(np.float32), exact.astype(np.float32)
+    return np.clip(round_half_away(zero + data * (1 / scales)), -128, 127) - zero, scales
+
+
+def _integer_sums(node: Node[Weighted], contract: Contraction, data: Array, zero_point: int, weights: Array) -> Array:
+    terms = weights.size // node.kind.channels(node)
+    bits = (16 if data.dtype == np.int16 else 8) + 8 * weights.itemsize
+    exact = np.float32 if terms << bits <= 2**24 else np.float64
+    return contract(
+        np.subtract(data, zero_point, dtype=exact), np.subtract(weights, node.inputs[1].zero_point, dtype=exact)
+    )
+
+
+def _requantize(sums: Array, multipliers: Array, rounding: Rounding) -> Array:
+    if rounding is Rounding.FLOAT64:
+        return round_half_away(sums * multipliers)
+    mantissa, exponent = split_multiplier(multipliers)
+    if rounding is Rounding.DOUBLE:
+        return rescale(sums, mantissa, exponent)
+    narrow = np.minimum((mantissa + (1 << 15)) >> 16, 0x7FFF)
+    return (sums * narrow + (1 << (14 - exponent))) >> (15 - exponent)
