@@ -10,6 +10,7 @@ import numpy as np
 from ...protocol.graph import Array, Node
 from ...protocol.graph.quantized import rescale, round_half_away, split_multiplier
 from ...protocol.operations.weighted import Rounding, Weighted
+from .hybrid import quantize_rows
 
 Contraction = Callable[[Array, Array], Array]
 """Sums products of data and weights, which share a type. Output channels are the result's last axis."""
@@ -31,8 +32,10 @@ def weighted_sum(
     if node.inputs[1].is_float:
         values = contract(data.astype(np.float64), weights.astype(np.float64)) + offsets
     elif kind.is_hybrid(node):
-        steps, scales = quantize_batches(data, batch_axes, kind.quantizes_asymmetrically(node))
-        sums = _integer_sums(node, contract, steps, 0, weights).astype(np.float32)
+        batches = data.shape[:batch_axes]
+        steps, scales = quantize_rows(data.reshape(*batches, -1), kind.quantizes_asymmetrically(node))
+        sums = _integer_sums(node, contract, steps.reshape(data.shape), 0, weights).astype(np.float32)
+        scales = scales.reshape(batches + (1,) * (data.ndim - batch_axes))
         values = sums * (scales * node.inputs[1].scales.astype(np.float32)) + offsets
     elif output.dtype == np.int32:
         return contract(data.astype(np.int32), weights.astype(np.int32))
@@ -40,25 +43,6 @@ def weighted_sum(
         sums = _integer_sums(node, contract, data, node.input.zero_point, weights).astype(np.int64) + offsets
         values = _requantize(sums, kind.multipliers(node), kind.rounding(node)) + output.zero_point
     return np.clip(values, *kind.activation.stored_limits(output)).reshape(output.shape)
-
-
-def quantize_batches(data: Array, batch_axes: int, asymmetric: bool) -> tuple[Array, Array]:
-    """Quantise each batch of float32 data to int8, as LiteRT's hybrid kernels do.
-
-    Gives the stored values less their zero point, and the scales, as float32 arrays that broadcast together.
-    """
-    axes = tuple(range(batch_axes, data.ndim))
-    low, high = data.min(axes, keepdims=True, initial=0), data.max(axes, keepdims=True, initial=0)
-    if not asymmetric:
-        reach = np.where(low == high, np.float32(127), np.maximum(-low, high))
-        return np.clip(round_half_away(data * (127 / reach)), -127, 127), reach / 127
-    low, high = low.astype(np.float64), high.astype(np.float64)
-    exact = np.where(low == high, 1, (high - low) / 255)
-    # The zero point is measured from whichever end gives the smaller rounding error.
-    from_low = 128 - low / exact < 127 + high / exact
-    zero = round_half_away(np.clip(np.where(from_low, -128 - low / exact, 127 - high / exact), -128, 127))
-    zero, scales = zero.astype(np.float32), exact.astype(np.float32)
-    return np.clip(round_half_away(zero + data * (1 / scales)), -128, 127) - zero, scales
 
 
 def _integer_sums(node: Node[Weighted], contract: Contraction, data: Array, zero_point: int, weights: Array) -> Array:

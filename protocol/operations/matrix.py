@@ -27,7 +27,6 @@ class FullyConnected(MatrixProduct):
 
     forms: ClassVar = Weighted.forms | {
         ("uint8", "uint8"): ("uint8", "int16"),
-        ("int8", "int8"): ("int8", "int16"),
         ("int16", "int16"): ("int16",),
     }
 
@@ -39,6 +38,8 @@ class FullyConnected(MatrixProduct):
         return node.input.size // node.inputs[1].shape[1]
 
     def rounding(self, node: Node[Any]) -> Rounding:
+        if node.inputs[1].dtype == np.int16:
+            return Rounding.NARROW
         return Rounding.DOUBLE if self.double_rounding else Rounding.FLOAT64
 
     def shapes(self, node: Node[Any]) -> Sequence[Shape]:

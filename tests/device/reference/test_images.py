@@ -1,0 +1,49 @@
+"""Pools and resizes."""
+
+import numpy as np
+import pytest
+
+from support.layers import AWKWARD_CHANNELS
+from support.litert import Input, Output, assert_operator_matches, random_array, random_quantization, schema
+
+SEEDS = range(5)
+TYPES = ("float32", "uint8", "int8", "int16")
+
+
+def image(rng, dtype, size):
+    quantization = random_quantization(rng, dtype)
+    shape = (rng.integers(1, 3), *size, rng.choice(AWKWARD_CHANNELS))
+    return Input(random_array(rng, dtype, shape), quantization), Output(dtype, quantization)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [("L2_POOL_2D", "float32"), *((name, dtype) for name in ("AVERAGE_POOL_2D", "MAX_POOL_2D") for dtype in TYPES)],
+)
+def test_pool(name, dtype, seed):
+    rng = np.random.default_rng([seed, *(name + dtype).encode()])
+    kernel, stride, padding = rng.choice([1, 2, 2, 3, 7], 2), rng.integers(1, 4, 2), rng.integers(2)
+    data, output = image(rng, dtype, rng.integers(1, 10, 2) + (padding == schema.Padding.VALID) * (kernel - 1))
+    options = schema.Pool2DOptionsT(padding, *stride[::-1], *kernel[::-1], rng.choice([0, 0, 1, 2, 3]))
+    assert_operator_matches(name, [data], output, options)
+
+
+@pytest.mark.parametrize("name", ["AVERAGE_POOL_2D", "MAX_POOL_2D"])
+def test_a_window_far_larger_than_the_image_costs_no_more_than_the_image(name):
+    data, output = image(np.random.default_rng(0), "int8", (3, 4))
+    assert_operator_matches(name, [data], output, schema.Pool2DOptionsT(schema.Padding.SAME, 1, 1, 30_000, 30_000))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("name", ["RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"])
+def test_resize(name, dtype, seed):
+    rng = np.random.default_rng([seed, *(name + dtype).encode()])
+    data, output = image(rng, dtype, rng.integers(1, 12, 2))
+    size = np.int32(np.multiply(data.value.shape[1:3], 2) if seed % 5 == 4 else rng.integers(1, 30, 2))
+    bilinear = name == "RESIZE_BILINEAR"
+    corners, centres = [(False, False), (True, False), (False, True), (not bilinear, True)][seed % 4]
+    table = schema.ResizeBilinearOptionsT if bilinear else schema.ResizeNearestNeighborOptionsT
+    options = table(alignCorners=corners, halfPixelCenters=centres)
+    assert_operator_matches(name, [data, Input(size) if seed % 5 == 3 else size], output, options)
