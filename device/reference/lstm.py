@@ -173,7 +173,11 @@ def basic_lstm(node: Node[BasicLstm], x: Array, hidden: Array, weights: Array, b
         hidden = sigmoid(output) * np.tanh(cell)
     else:
         total = integer_product(centred(node.inputs[2], weights))(centred(node.input, joined)) + bias
-        gates = saturate(node.kind.multiplier(node)(total), 16)
+        mantissa, exponent = node.kind.multiplier(node)
+        total, shift = rescale(total, mantissa, max(exponent, 0)), max(-exponent, 0)
+        gates = saturate(
+            (total + (1 << shift >> 1)) >> shift if node.kind.ties_up else rounding_shift(total, shift), 16
+        )
         admit, _, forget, output = np.split(sigmoid_table()[gates], 4, axis=1)
         candidate = tanh_table(3)[np.split(gates, 4, axis=1)[1]]
         cell = saturate(rounding_shift(multiply(admit, candidate, 16), 4) + multiply(forget, cell, 16), 16)

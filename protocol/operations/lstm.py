@@ -245,6 +245,9 @@ class BasicLstm(Kind):
     max_inputs: ClassVar[int | None] = 5
     output_count: ClassVar[int | None] = None
 
+    ties_up: bool = True
+    """LiteRT has only an optimised kernel for this, whose last rounding of the gates takes ties up, not outwards."""
+
     def check(self, node: Node[Any]) -> None:
         require(len(node.outputs) in (2, 4), f"expected 2 or 4 outputs, got {len(node.outputs)}")
         require_type(node.input, ("float32", "uint8"), "input")

@@ -149,4 +149,4 @@ def _quantized_16bit_lstm(op: Call) -> None:
     # Android joins the recurrent weights first although it joins x first, and its vectors depend on that.
     weights = joined([joined([op[5 + gate], op[1 + gate]], axis=1) for gate in order], axis=0)
     bias = joined([op[9 + gate] for gate in order], axis=0)
-    op.emit(BasicLstm, op[0], op[14], weights, bias, op[13], outputs=op.outputs[::-1])
+    op.emit(BasicLstm, op[0], op[14], weights, bias, op[13], outputs=op.outputs[::-1], ties_up=False)

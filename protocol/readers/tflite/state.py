@@ -5,7 +5,8 @@ set up by a CALL_ONCE subgraph and shared by all subgraphs. Each subgraph is rew
 tensor that holds each variable's latest value.
 
 - A way into the model (the first subgraph, or a signature's) gets a `State` for each variable that it uses and that
-  some run assigns. `State.current` bears the variable's name, the same in every signature. Other variables are constants.
+  some run assigns. `State.current` bears the variable's name, which is the same in every signature. Other variables
+  are constants.
 - A branch or loop that touches variables calls a copy of its subgraph that takes them all as further inputs and
   returns the assigned ones as further outputs.
 - CALL_ONCE becomes such a call, made first, whose results are the initial values.
