@@ -10,10 +10,11 @@ import numpy as np
 from ...protocol.graph import Array, Node
 from ...protocol.graph.quantized import rescale, round_half_away, split_multiplier
 from ...protocol.operations.weighted import Rounding, Weighted
-from .hybrid import quantize_rows
 
 Contraction = Callable[[Array, Array], Array]
 """Sums products of data and weights, which share a type. Output channels are the result's last axis."""
+
+_VECTOR_LANES = 8
 
 
 def weighted_sum(
@@ -43,6 +44,27 @@ def weighted_sum(
         sums = _integer_sums(node, contract, data, node.input.zero_point, weights).astype(np.int64) + offsets
         values = _requantize(sums, kind.multipliers(node), kind.rounding(node)) + output.zero_point
     return np.clip(values, *kind.activation.stored_limits(output)).reshape(output.shape)
+
+
+def quantize_rows(rows: Array, asymmetric: bool) -> tuple[Array, Array]:
+    """Quantise each row of the last axis to int8, as LiteRT's hybrid kernels do on x86-64.
+
+    Gives float64 steps from the row's own zero point, and the rows' float32 scales.
+    """
+    low, high = rows.min(axis=-1, keepdims=True, initial=0), rows.max(axis=-1, keepdims=True, initial=0)
+    if not asymmetric:
+        reach = np.where(low == high, np.float32(127), np.maximum(-low, high))
+        return np.clip(round_half_away(rows * (127 / reach)), -127, 127).astype(np.float64), reach / 127
+    step = np.where(low == high, 1, (high - low).astype(np.float64) / 255)
+    below, above = -low / step, high / step
+    zero_point = np.clip(round_half_away(np.where(128 + below < 127 + above, below - 128, 127 - above)), -128, 127)
+    scales = step.astype(np.float32)
+    steps = rows * (1 / scales)
+    stored = round_half_away(steps) + zero_point
+    # LiteRT's vector loop adds the zero point after rounding, and the scalar loop that finishes a row adds it before.
+    rest = np.s_[..., rows.shape[-1] // _VECTOR_LANES * _VECTOR_LANES :]
+    stored[rest] = round_half_away(steps[rest] + zero_point.astype(np.float32))
+    return np.clip(stored, -128, 127) - zero_point, scales
 
 
 def _integer_sums(node: Node[Weighted], contract: Contraction, data: Array, zero_point: int, weights: Array) -> Array:

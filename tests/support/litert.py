@@ -219,7 +219,7 @@ def assert_close(actual, expected, tolerance=1e-5, label=""):
 def assert_matches_litert(content, inputs, tolerance=1e-5, oracle=None):
     """Compare the reference and the kernels with LiteRT; give LiteRT's outputs.
 
-    `oracle` is an equivalent file for LiteRT to run, where it has no kernel for `content`.
+    `oracle` is an equivalent file, or another interpreter, for LiteRT to run where it has no kernel for `content`.
     """
     from nnloop.device import CompileOptions
     from nnloop.device.lowering import evaluate

@@ -1,10 +1,25 @@
 """Pools and resizes."""
 
+import struct
+
 import numpy as np
 import pytest
+from ai_edge_litert.interpreter import Interpreter
 
+from nnloop.device.lowering import evaluate
+from nnloop.protocol import Model
 from support.layers import AWKWARD_CHANNELS
-from support.litert import Input, Output, assert_operator_matches, random_array, random_quantization, schema
+from support.litert import (
+    Graph,
+    Input,
+    Output,
+    assert_matches_litert,
+    assert_operator_matches,
+    random_array,
+    random_quantization,
+    schema,
+    tflite_file,
+)
 
 SEEDS = range(5)
 TYPES = ("float32", "uint8", "int8", "int16")
@@ -47,3 +62,29 @@ def test_resize(name, dtype, seed):
     table = schema.ResizeBilinearOptionsT if bilinear else schema.ResizeNearestNeighborOptionsT
     options = table(alignCorners=corners, halfPixelCenters=centres)
     assert_operator_matches(name, [data, Input(size) if seed % 5 == 3 else size], output, options)
+
+
+def pool_and_unpool(data, kernel):
+    """A graph of MediaPipe's two operators, and the pool's outputs."""
+    stored = struct.pack("<10i", 2, *kernel[::-1], *kernel[::-1], *[0] * 5)
+    graph = Graph()
+    pooled = Output("float32", shape=np.floor_divide(data.shape, (1, *kernel, 1)))
+    results = graph.apply("MaxPoolingWithArgmax2D", [Input(data)], [pooled, pooled], stored)
+    graph.outputs = [graph.apply("MaxUnpooling2D", results, Output("float32", shape=data.shape), stored)]
+    return graph, results
+
+
+@pytest.mark.parametrize("kernel", [(2, 2), (3, 2)])
+def test_mediapipe_pool_and_unpool(kernel):
+    """Of LiteRT's kernels only XNNPACK's know these two, and they keep the positions in a form of their own."""
+    data = random_array(np.random.default_rng(0), "float32", (1, 6, 8, 3))
+    content = tflite_file(pool_and_unpool(data, kernel)[0])
+    assert_matches_litert(content, [data], tolerance=0, oracle=Interpreter(model_content=content))
+
+
+def test_mediapipe_positions_name_each_windows_first_maximum():
+    data = np.float32([[1, 5, -3, -3], [5, 0, -2, -2]]).reshape(1, 2, 4, 1)
+    graph, graph.outputs = pool_and_unpool(data, (2, 2))
+    maxima, positions = evaluate(Model.from_tflite(tflite_file(graph)), [data])
+    np.testing.assert_array_equal(maxima.ravel(), [5, -2])
+    np.testing.assert_array_equal(positions.ravel(), np.float32([1.1, 2.1]))

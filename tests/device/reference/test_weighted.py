@@ -37,3 +37,14 @@ def test_scales_are_multiplied_in_the_precision_that_litert_uses(name, form, sca
     inputs = {"BATCH_MATMUL": [data, weights], "TRANSPOSE_CONV": [np.int32(data.value.shape), weights, data, bias]}
     output = Output(form.data, Quantization(2, zero))
     assert_operator_matches(name, inputs.get(name, [data, weights, bias]), output, OPTIONS[name])
+
+
+@pytest.mark.parametrize("asymmetric", [False, True])
+def test_hybrid_inputs_round_as_litert_rounds_them(asymmetric):
+    """Every value is halfway between two steps, and the identity matrix shows which it took."""
+    ends = (-100, 155) if asymmetric else (-127, 127)
+    rows = np.random.default_rng(0).integers(-100, 100, (20, 21)) + 0.5
+    rows[:, :2] = ends
+    inputs = [Input(rows.astype(np.float32)), Constant(np.eye(21, dtype=np.int8), Quantization(1))]
+    options = schema.FullyConnectedOptionsT(asymmetricQuantizeInputs=asymmetric)
+    assert_operator_matches("FULLY_CONNECTED", inputs, Output("float32"), options, tolerance=0)
