@@ -9,7 +9,7 @@ from ...protocol.graph import Activation, Array, Node, Tensor
 from ...protocol.operations.recurrent import Recurrent, Rnn, Svdf, UnidirectionalSequenceRnn
 from ..gil import share_gil
 from .fixed_point import saturate
-from .hybrid import quantize_rows
+from .weighted import quantize_rows
 from .registry import reference
 from .stored import centred, store, widened
 
@@ -71,8 +71,9 @@ def through_time(
 
 
 @reference(Rnn, UnidirectionalSequenceRnn)
-def rnn(node: Node[Rnn], *inputs: Any) -> tuple[Array, Array]:
-    x, _, _, bias, state, aux, aux_weights = (*inputs, None, None)[:7]
+def rnn(node: Node[Rnn], *given: Array | None) -> tuple[Array, Array]:
+    inputs: list[Any] = [*given, None, None]
+    x, _, _, bias, state, aux, aux_weights = inputs[:7]
     x, aux = node.kind.sources(x, aux, aux_weights)
     products = {
         position: real_product(node.inputs[position], inputs[position], node.kind.asymmetric_inputs)
