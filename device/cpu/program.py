@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from attrs import evolve, frozen
+from attrs import frozen
 
 from ...protocol.graph import OMITTED, Model, Node, Operation, Subgraph, Tensor
 from ...protocol.operations.control import ControlFlow, Opaque, reachable_subgraphs
 from ..contract import CompileOptions
 from ..lowering.inference import trusts_declared_shapes
-from ..lowering.liveness import without_unread_constants
+from ..lowering.liveness import renumbered
 
 if TYPE_CHECKING:
     from ..native import NativeProgram
@@ -53,7 +53,7 @@ class Native:
 @frozen(eq=False)
 class Program:
     graph: Subgraph
-    """The interpreted operations, and only the constants that they or the results need."""
+    """Only the tensors that segments exchange or the interpreter reads; its inputs and outputs include the state."""
     segments: tuple[Interpreted | Native, ...]
     strict: bool
     """Whether a shape inferred at run time must agree with the declared one."""
@@ -90,17 +90,19 @@ def build_program(step: Model, options: CompileOptions) -> Program:
         native = _compilable(graph) if compiling else [False] * len(graph.operations)
         readers = Counter(tensor for operation in graph.operations for tensor in operation.reads)
         readers.update(graph.results)
+        kept = _Selection(graph)
         segments: list[Interpreted | Native] = []
         for is_native, operations in _runs(graph.operations, native):
             if is_native:
-                segments.append(_compile(graph, operations, readers, options.isa))
+                code, reads, writes = _compile(graph, operations, readers, options.isa)
+                segments.append(Native(code, kept.places(reads), kept.places(writes)))
                 continue
             for operation in operations:
                 called = operation.kind.subgraphs if isinstance(operation.kind, ControlFlow) else ()
-                segments.append(Interpreted(operation, tuple(build(step.subgraphs[index]) for index in called)))
-        interpreted = tuple(segment.operation for segment in segments if isinstance(segment, Interpreted))
-        rest = Subgraph(graph.tensors, interpreted, graph.sources, graph.results)
-        return Program(without_unread_constants(rest), tuple(segments), trusts_declared_shapes(step.format))
+                bodies = tuple(build(step.subgraphs[index]) for index in called)
+                segments.append(Interpreted(renumbered(operation, kept.place), bodies))
+        rest = kept.subgraph((), graph.sources, graph.results)
+        return Program(rest, tuple(segments), trusts_declared_shapes(step.format))
 
     return build(step.main)
 
@@ -146,7 +148,10 @@ def _runs(operations: Sequence[Operation], native: Sequence[bool]) -> list[tuple
     return runs
 
 
-def _compile(graph: Subgraph, operations: Sequence[Operation], readers: Counter[int], isa: str | None) -> Native:
+def _compile(
+    graph: Subgraph, operations: Sequence[Operation], readers: Counter[int], isa: str | None
+) -> tuple[NativeProgram, list[int], list[int]]:
+    """The code for a run, and the tensors that it takes and gives."""
     from ..compiler import compile_graph
 
     inside = Counter(tensor for operation in operations for tensor in operation.reads)
@@ -157,21 +162,26 @@ def _compile(graph: Subgraph, operations: Sequence[Operation], readers: Counter[
         # In the program's own order, so that the native call can stand for the whole of it.
         reads = list(graph.sources) if sorted(reads) == sorted(graph.sources) else reads
         writes = list(graph.results) if sorted(writes) == sorted(graph.results) else writes
-    return Native(compile_graph(_extract(graph, operations, reads, writes), isa), tuple(reads), tuple(writes))
+    return compile_graph(_Selection(graph).subgraph(operations, reads, writes), isa), reads, writes
 
 
-def _extract(graph: Subgraph, operations: Sequence[Operation], reads: list[int], writes: list[int]) -> Subgraph:
-    """The operations as a subgraph with only their own tensors, so that many small runs cost no more than one."""
-    places = {OMITTED: OMITTED}
-    tensors: list[Tensor] = []
+class _Selection:
+    """Some of a subgraph's tensors, numbered afresh, so that a piece of it carries no more than its own."""
 
-    def renumber(indexes: Sequence[int]) -> tuple[int, ...]:
-        for index in indexes:
-            if index not in places:
-                places[index] = len(tensors)
-                tensors.append(graph.tensors[index])
-        return tuple(places[index] for index in indexes)
+    def __init__(self, graph: Subgraph) -> None:
+        self._graph = graph
+        self._places = {OMITTED: OMITTED}
+        self._tensors: list[Tensor] = []
 
-    inputs = renumber(reads)
-    moved = tuple(evolve(op, inputs=renumber(op.inputs), outputs=renumber(op.outputs)) for op in operations)
-    return Subgraph(tuple(tensors), moved, inputs, renumber(writes), name=graph.name)
+    def place(self, index: int) -> int:
+        if index not in self._places:
+            self._places[index] = len(self._tensors)
+            self._tensors.append(self._graph.tensors[index])
+        return self._places[index]
+
+    def places(self, indexes: Iterable[int]) -> tuple[int, ...]:
+        return tuple(map(self.place, indexes))
+
+    def subgraph(self, operations: Iterable[Operation], inputs: Iterable[int], outputs: Iterable[int]) -> Subgraph:
+        parts = tuple(renumbered(op, self.place) for op in operations), self.places(inputs), self.places(outputs)
+        return Subgraph(tuple(self._tensors), *parts, name=self._graph.name)

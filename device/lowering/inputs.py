@@ -79,14 +79,13 @@ def _passed_as_attributes(model: Model) -> set[int]:
     }
 
 
-def bind_inputs(model: Model, inputs: Sequence[InputSpec | Array | None] | None) -> list[Tensor | None]:
-    """The model's input tensors with the shapes and values of a request, or else with those that it suggests."""
+def with_default_shape(tensor: Tensor) -> Tensor:
+    return tensor if tensor.default_shape is None else evolve(tensor, shape=tensor.default_shape, ranked=True)
+
+
+def bind_inputs(model: Model, inputs: Sequence[InputSpec | Array | None]) -> list[Tensor | None]:
+    """The model's input tensors with the shapes and values of a request."""
     declared = [model.main.tensors[index] for index in model.main.inputs]
-    if inputs is None:
-        return [
-            tensor if tensor.default_shape is None else evolve(tensor, shape=tensor.default_shape, ranked=True)
-            for tensor in declared
-        ]
     require(len(inputs) == len(declared), f"the model takes {len(declared)} inputs, not {len(inputs)}")
     arrays = [given if isinstance(given, np.ndarray) else None for given in inputs]
     described = input_specs(arrays, parameter_inputs(model) if any(a is not None for a in arrays) else ())

@@ -1,6 +1,6 @@
 """Which operations and tensors a subgraph needs, and for how long."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from attrs import evolve
 
@@ -15,6 +15,15 @@ def needed_operations(operations: Sequence[Operation], results: Iterable[int]) -
             needed.update(operation.reads)
             kept.append(operation)
     return kept[::-1]
+
+
+def renumbered(operation: Operation, place: Callable[[int], int]) -> Operation:
+    return evolve(
+        operation,
+        inputs=tuple(map(place, operation.inputs)),
+        outputs=tuple(map(place, operation.outputs)),
+        deferred={name: tuple(map(place, tensors)) for name, tensors in operation.deferred.items()},
+    )
 
 
 def without_unread_constants(subgraph: Subgraph) -> Subgraph:

@@ -11,23 +11,22 @@ more. A `_Scope` says where each tensor of the subgraph being visited is in it.
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
-import numpy as np
 from attrs import define, evolve, field
 
 from ...protocol.graph import ABSENT, OMITTED, Array, Model, Node, Operation, State, Subgraph, Tensor, blaming
 from ...protocol.graph.validation import MAX_NESTING, check_node
 from ...protocol.limits import MAX_ARENA_BYTES, MAX_OPERATIONS, MAX_SUBGRAPHS, MAX_TENSORS, within
 from ...protocol.operations.control import Composite, ControlFlow, Custom, Identity, If, While
-from ...protocol.status import require
+from ...protocol.status import NNLoopError, require
 from ..gil import share_gil
 from .boundaries import check_loop, either, formals, present, require_count, standing_for
 from .folding import fold, is_foldable, is_worth_folding
 from .inference import infer, trusts_declared_shapes, truth, with_attributes, within_limits, without_shape
-from .inputs import InputSpec, bind_inputs
-from .liveness import needed_operations, peak_bytes, without_unread_constants
+from .inputs import InputSpec, bind_inputs, with_default_shape
+from .liveness import needed_operations, peak_bytes, renumbered, without_unread_constants
 
 MAX_VISITS = 2 * MAX_OPERATIONS
 """Subgraphs that each call the next one twice would otherwise take exponential time."""
@@ -44,8 +43,19 @@ def specialize(model: Model, inputs: Sequence[InputSpec | Array | None] | None =
     The entry, and the main subgraph's tensor indexes, inputs, outputs and state, stay as they are. Some outputs may
     have become constants, and some inputs unread. Subgraphs that are no longer run are left empty.
     """
+    if inputs is not None:
+        return _specialize(model, bind_inputs(model, inputs))
+    declared = [model.main.tensors[index] for index in model.main.inputs]
+    if any(tensor.default_shape is not None for tensor in declared):
+        # A file suggests 1 for an open dimension, which may be too small an image for its own filters.
+        with suppress(NNLoopError):
+            return _specialize(model, [with_default_shape(tensor) for tensor in declared])
+    return _specialize(model, declared)
+
+
+def _specialize(model: Model, inputs: Sequence[Tensor | None]) -> Model:
     job = _Job(model)
-    main = job.specialise(model.main, bind_inputs(model, inputs))
+    main = job.specialise(model.main, inputs)
     subgraphs = [main if index == model.entry else Subgraph((), (), (), ()) for index in range(len(model.subgraphs))]
     signatures = {name: signature for name, signature in model.signatures.items() if signature.subgraph == model.entry}
     return evolve(model, subgraphs=(*subgraphs, *job.bodies), signatures=signatures)
@@ -149,8 +159,7 @@ class _Graph:
         for state in source.state:
             initial, current = self._tensors[self._place(scope, state.initial)], self._tensors[state.current]
             require(initial.is_constant, f"the initial value of variable {current.name!r} is not a constant")
-            self._spend(initial)
-            self._tensors[state.initial] = evolve(initial, data=np.asarray(initial.value, order="C"))
+            self._tensors[state.initial] = initial
             fixed = state not in self._resized
             self._tensors[state.current] = evolve(current, shape=initial.shape if fixed else (), ranked=fixed)
         return set(operations)
@@ -236,13 +245,10 @@ class _Graph:
             if is_foldable(node) and (self._fold_everything or is_worth_folding(node, room)):
                 for index, tensor in zip(node.operation.outputs, fold(node), strict=True):
                     self._tensors[index] = tensor
-                    self._spend(tensor)
+                    job.folded_bytes += tensor.nbytes
+                within(job.folded_bytes, MAX_FOLDED_BYTES, "the size in bytes of the folded constants")
             else:
                 self._emit(node.operation, node.outputs)
-
-    def _spend(self, constant: Tensor) -> None:
-        self._job.folded_bytes += constant.nbytes
-        within(self._job.folded_bytes, MAX_FOLDED_BYTES, "the size in bytes of the folded constants")
 
     def _emit(self, operation: Operation, outputs: Sequence[Tensor]) -> None:
         self._operations.append(operation)
@@ -257,7 +263,8 @@ class _Graph:
         if isinstance(kind, Composite):
             return self._inline(kind.decomposition, operation.inputs, operation)
         if isinstance(kind, While):
-            check_loop(*(self._job.model.subgraphs[index] for index in kind.subgraphs), node)
+            subgraphs = self._job.model.subgraphs
+            check_loop(subgraphs[kind.condition_subgraph], subgraphs[kind.body_subgraph], node)
             return self._unroll(kind, operation)
         if node.input.is_constant:
             branch = kind.then_subgraph if truth(node.input.value) else kind.else_subgraph
@@ -356,15 +363,7 @@ class _Graph:
                 elif home in results:
                     self._copy(place, home, operation)
         if moved:
-            self._operations = [_renamed(operation, moved) for operation in self._operations]
-
-
-def _renamed(operation: Operation, moved: dict[int, int]) -> Operation:
-    def rename(indexes: tuple[int, ...]) -> tuple[int, ...]:
-        return tuple(moved.get(index, index) for index in indexes)
-
-    deferred = {name: rename(indexes) for name, indexes in operation.deferred.items()}
-    return evolve(operation, inputs=rename(operation.inputs), outputs=rename(operation.outputs), deferred=deferred)
+            self._operations = [renumbered(op, lambda index: moved.get(index, index)) for op in self._operations]
 
 
 def _keeps_shape(graph: Subgraph, state: State) -> bool:

@@ -9,9 +9,9 @@ from ...protocol.graph import Activation, Array, Node, Tensor
 from ...protocol.operations.recurrent import Recurrent, Rnn, Svdf, UnidirectionalSequenceRnn
 from ..gil import share_gil
 from .fixed_point import saturate
-from .weighted import quantize_rows
 from .registry import reference
 from .stored import centred, store, widened
+from .weighted import quantize_rows
 
 Memory = TypeVar("Memory")
 Product = Callable[[Array], Array]

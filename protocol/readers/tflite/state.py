@@ -14,14 +14,15 @@ tensor that holds each variable's latest value.
 """
 
 import graphlib
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from attrs import define, evolve
 
 from ...graph import Kind, Operation, State, Tensor, blaming
 from ...graph.validation import check_size
-from ...limits import MAX_TENSORS, within
+from ...limits import MAX_MODEL_BYTES, MAX_TENSORS, within
 from ...operations.control import Composite, ControlFlow, Identity, If, While
 from ...status import invalid, require
 from .registry import rewrite
@@ -64,12 +65,19 @@ def _unshaped(tensor: Tensor, name: str) -> Tensor:
     return Tensor(tensor.dtype, (), tensor.quantization, name=name, ranked=False)
 
 
-def _cleared(tensor: Tensor) -> Tensor:
-    """Real zeros. Like LiteRT, only int8 takes its zero point. The data takes no memory until it is specialised."""
-    shape = tuple(map(abs, tensor.shape))  # an open dimension starts as 1
-    check_size(shape, tensor.dtype)
-    zero = np.array(tensor.zero_point if tensor.dtype == np.int8 else 0).astype(tensor.dtype)
-    return Tensor(tensor.dtype, shape, tensor.quantization, np.broadcast_to(zero, shape), tensor.name)
+def _starting_values(declared: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Constants for the variables before any set-up: zeros, of which only int8's take the zero point, as in LiteRT."""
+    values, total = {}, 0
+    for name, tensor in declared.items():
+        shape = tuple(map(abs, tensor.shape))  # an open dimension starts as 1
+        check_size(shape, tensor.dtype)
+        total += math.prod(shape) * tensor.dtype.itemsize
+        within(total, MAX_MODEL_BYTES, "the size in bytes of the variables")
+        data = np.zeros(shape, tensor.dtype)
+        if tensor.dtype == np.int8 and tensor.zero_point:
+            data[...] = np.clip(tensor.zero_point, -128, 127)  # validation comes later
+        values[name] = tensor if tensor.is_constant else Tensor(tensor.dtype, shape, tensor.quantization, data, name)
+    return values
 
 
 @define
@@ -106,6 +114,7 @@ class _Threader:
             self._survey(index, runs)
         # The assigned ones first, because a loop's read-only values come last.
         self._variables = tuple(self._assigned | self._declared)
+        self._starting = _starting_values(self._declared)
 
     def run(self) -> None:
         for index in self._stateful:
@@ -174,8 +183,7 @@ class _Threader:
     def _entry(self, index: int) -> SubgraphDraft:
         copy = self._start(index)
         graph, source = copy.graph, self._sources[index]
-        for name, declared in self._declared.items():
-            copy.latest[name] = graph.add(declared if declared.is_constant else _cleared(declared))
+        copy.latest.update((name, graph.add(value)) for name, value in self._starting.items())
         for operation in source.operations:
             if isinstance(operation.kind, CallOnce):
                 call = evolve(operation, kind=Composite(operation.kind.subgraph), source_type=operation.type)

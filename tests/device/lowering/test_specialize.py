@@ -44,6 +44,15 @@ def test_open_dimensions_follow_the_input_and_shape_arithmetic_is_folded():
         specialize(model, [X, X])
 
 
+def test_a_default_shape_that_the_model_cannot_take_leaves_the_dimension_open():
+    content, _ = one_operator("RESHAPE", [Input(X[:1], signature=(-1, 3)), np.int32([2, -1])], REAL)
+    model = Model.from_tflite(content)
+    assert kinds(specialize(model)) == ["RESHAPE"]
+    assert evaluate(model, [np.zeros((4, 3), np.float32)])[0].shape == (2, 6)
+    with pytest.raises(NNLoopError, match="RESHAPE"):
+        specialize(model, [X[:1]])
+
+
 def test_a_stale_shape_is_corrected_in_a_tflite_file_and_refused_elsewhere():
     model = Model.from_tflite(one_operator("NEG", [Input(X)], Output("float32", shape=(1, 3)))[0])
     assert output_shape(specialize(model)) == (2, 3)
