@@ -16,7 +16,13 @@ import typer
 from .mistakes import report_mistake
 
 COMMANDS = (
+    "demo",
+    "run",
     "inspect",
+    "profile",
+    "serve",
+    "stress",
+    "trace",
 )
 
 

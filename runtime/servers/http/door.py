@@ -1,0 +1,119 @@
+"""The HTTP door: hypercorn's trio worker, given one accepted connection at a time.
+
+Accepting is ours so that HTTP connections count against the same limit as the socket's, have an owner in the SandBox,
+and can be dropped when they stall.
+"""
+
+import logging
+import socket
+import ssl
+from typing import Any
+
+import trio
+from hypercorn.app_wrappers import ASGIWrapper
+from hypercorn.config import Config
+from hypercorn.trio.tcp_server import TCPServer
+from hypercorn.trio.worker_context import WorkerContext
+from hypercorn.typing import ConnectionState
+
+from ....protocol.status import NNLoopError
+from ....protocol.wire import PIECE_BYTES
+from ...sandbox import Owner
+from ..limits import Share
+from ..service import Service
+from .exchange import ClientGone, Exchange
+from .routes import Routes
+
+_log = logging.getLogger("nnloop.server")
+
+
+class _ImpatientStream(trio.abc.Stream):
+    """Gives up on a client that stops reading. Hypercorn shields its sends, so nothing outside them could."""
+
+    def __init__(self, sock: socket.socket, patience: float) -> None:
+        self.socket = trio.socket.from_stdlib_socket(sock)
+        self._stream = trio.SocketStream(self.socket)
+        self._patience = patience
+
+    async def send_all(self, data: bytes | bytearray | memoryview) -> None:
+        for start in range(0, len(data), PIECE_BYTES):
+            with trio.move_on_after(self._patience):
+                await self._stream.send_all(memoryview(data)[start : start + PIECE_BYTES])
+                continue
+            self.socket.close()
+            raise trio.BrokenResourceError("the client has stopped reading")
+
+    async def wait_send_all_might_not_block(self) -> None:
+        await self._stream.wait_send_all_might_not_block()
+
+    async def receive_some(self, max_bytes: int | None = None) -> bytes:
+        return await self._stream.receive_some(max_bytes)
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
+
+
+class HttpDoor:
+    def __init__(self, service: Service, tls: ssl.SSLContext | None, tasks: trio.Nursery) -> None:
+        self._service = service
+        self._tls = tls
+        self._tasks = tasks
+        self._routes = Routes(service)
+        self._context = WorkerContext(None)
+        self._config = config = Config()
+        config.errorlog = _log
+        config.include_server_header = False
+        config.keep_alive_max_requests = 2**62
+        config.keep_alive_timeout = config.ssl_handshake_timeout = service.limits.stall_seconds
+        self._connections: dict[_ImpatientStream, Owner] = {}
+        self._exchanges = 0
+
+    @property
+    def busy(self) -> bool:
+        return self._exchanges > 0
+
+    @property
+    def empty(self) -> bool:
+        return not self._connections
+
+    def welcome(self, sock: socket.socket) -> None:
+        stream = _ImpatientStream(sock, self._service.limits.stall_seconds)
+        self._connections[stream] = self._service.sandbox.open_owner(f"HTTP connection {sock.fileno()}")
+        self._service.connections += 1
+        self._tasks.start_soon(self._serve, stream, self._service.connection_refusal())
+
+    def end(self) -> None:
+        for owner in self._connections.values():
+            owner.close()
+        self._tasks.start_soon(self._context.terminated.set)
+
+    def close(self) -> None:
+        for stream in self._connections:
+            stream.socket.close()
+
+    async def _serve(self, stream: _ImpatientStream, refusal: NNLoopError | None) -> None:
+        service, owner = self._service, self._connections[stream]
+
+        async def application(scope: Any, receive: Any, send: Any) -> None:
+            if scope["type"] != "http":
+                return await send({"type": "websocket.close"})
+            exchange = Exchange(scope, receive, send, service.limits, Share(service.budget))
+            self._exchanges += 1
+            try:
+                await (self._routes.answer(exchange, owner) if refusal is None else exchange.refuse(refusal))
+            except ClientGone:
+                connection.cancel()
+                await trio.lowlevel.checkpoint()
+            finally:
+                self._exchanges -= 1
+
+        outer: Any = trio.SSLStream(stream, self._tls, server_side=True, https_compatible=True) if self._tls else stream
+        try:
+            with trio.CancelScope() as connection:
+                await TCPServer(ASGIWrapper(application), self._config, self._context, ConnectionState({}), outer)
+        except Exception:
+            _log.exception("an HTTP connection failed")
+        finally:
+            stream.socket.close()
+            self._connections.pop(stream).close()
+            service.connections -= 1
