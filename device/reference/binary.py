@@ -173,7 +173,7 @@ def prelu(node: Node[kinds.Prelu], x: Array, alpha: Array) -> Array:
 @reference(kinds.Equal, kinds.NotEqual, kinds.Greater, kinds.GreaterEqual, kinds.Less, kinds.LessEqual)
 def compare(node: Node[kinds.Comparison], a: Array, b: Array) -> Array:
     first, second = node.inputs
-    if is_scaled(first) and is_scaled(second):
+    if not node.kind.compares_stored(node):
         if node.kind.real_values:
             a, b = dequantize(first, a), dequantize(second, b)
         else:

@@ -73,7 +73,7 @@ def _int16_tables() -> tuple[Array, Array]:
 
 def _softmax_int16(node: Node[kinds.Softmax], x: Array) -> Array:
     exp_table, inverse_table = _int16_tables()
-    multiplier = Multiplier.of(float(np.float32(node.input.scale) * np.float32(node.kind.beta)) / (10 / 65535))
+    multiplier = Multiplier.of(node.input.scale * node.kind.beta / (10 / 65535))
     exponentials = interpolate(exp_table, fixed_point.saturate(multiplier(-_distances(x, node.kind.axis)) + 32767, 16))
     total = exponentials.sum(node.kind.axis, keepdims=True)
     length = fixed_point.bit_length(total)

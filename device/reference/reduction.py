@@ -24,9 +24,9 @@ def sum_or_mean(node: Node[kinds.Sum | kinds.Mean], x: Array) -> Array:
     count = node.kind.count(node)
     if is_scaled(node.input):
         return store(node.output, node.kind.multiplier(node)(total - count * node.input.zero_point))
-    if isinstance(node.kind, kinds.Sum) or count == 0:
+    if isinstance(node.kind, kinds.Sum):
         return total
-    return total / count if node.input.is_float else truncating_divide(total, count)
+    return total / count if node.input.is_float else truncating_divide(total, max(count, 1))
 
 
 @reference(kinds.ReduceProd)
@@ -52,10 +52,11 @@ def _quantized_product(node: Node[kinds.ReduceProd], x: Array) -> Array:
 
 @reference(kinds.ReduceMax, kinds.ReduceMin)
 def extremum(node: Node[kinds.Extremum], x: Array) -> Array:
-    low, high = (-np.inf, np.inf) if node.input.is_float else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
-    if isinstance(node.kind, kinds.ReduceMax):
-        return _reduce(node, np.maximum, x, initial=low)
-    return _reduce(node, np.minimum, x, initial=high)
+    greatest = isinstance(node.kind, kinds.ReduceMax)
+    if x.size:
+        return _reduce(node, np.maximum if greatest else np.minimum, x)
+    limits = np.finfo(x.dtype) if node.input.is_float else np.iinfo(x.dtype)
+    return np.full(node.output.shape, limits.min if greatest else limits.max)
 
 
 @reference(kinds.ReduceAll, kinds.ReduceAny)

@@ -1,5 +1,7 @@
 """The lookup tables through which LiteRT computes smooth functions of quantised values."""
 
+import ctypes
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -14,9 +16,10 @@ from .stored import dequantize, store
 Function = Callable[[Array], Array]
 
 
-def rounded_once(function: Function) -> Function:
-    """Compute in float64 and round, so that a table does not depend on this host's float32 routines."""
-    return lambda values: function(values.astype(np.float64)).astype(values.dtype)
+@functools.cache
+def libm(name: str) -> Function:
+    """A float32 function of the C library, with which LiteRT fills its tables. numpy's differ in the last bit."""
+    return np.vectorize(ctypes.PYFUNCTYPE(ctypes.c_float, ctypes.c_float)((name, ctypes.CDLL(None))), [np.float32])
 
 
 def tabulated(node: Node[Any], function: Function, values: Array) -> Array:

@@ -16,7 +16,7 @@ from . import fixed_point
 from .binary import truncating_divide
 from .registry import reference
 from .stored import centred, dequantize, quantize, store, widened
-from .tables import logistic_int16, rounded_once, tabulated, tanh_int16
+from .tables import libm, logistic_int16, tabulated, tanh_int16
 
 _UFUNCS: dict[type, np.ufunc] = {
     kinds.Neg: np.negative,
@@ -29,12 +29,9 @@ _UFUNCS: dict[type, np.ufunc] = {
     kinds.LogicalNot: np.logical_not,
 }
 
-_exp = rounded_once(np.exp)
-
 
 def _ratio(node: Node[Any], factor: float = 1) -> Multiplier:
-    """From the input's scale to the output's. For these operations LiteRT forms it in float32."""
-    return Multiplier.of(np.float32(node.input.scale) * np.float32(factor) / np.float32(node.output.scale))
+    return Multiplier.of(node.input.scale * factor / node.output.scale)
 
 
 @reference(*_UFUNCS)
@@ -54,7 +51,7 @@ def absolute(node: Node[kinds.Abs], x: Array) -> Array:
 
 @reference(kinds.Exp)
 def exp(node: Node[kinds.Exp], x: Array) -> Array:
-    return np.exp(widened(x)) if node.input.is_float else tabulated(node, _exp, x)
+    return np.exp(widened(x)) if node.input.is_float else tabulated(node, libm("expf"), x)
 
 
 @reference(kinds.Log)
@@ -62,14 +59,16 @@ def log(node: Node[kinds.Log], x: Array) -> Array:
     if node.input.is_float:
         return np.log(widened(x))
     lowest = dequantize(node.output, np.array(np.iinfo(x.dtype).min))
-    return tabulated(node, lambda real: np.where(real > 0, rounded_once(np.log)(real), lowest), x)
+    return tabulated(node, lambda real: np.where(real > 0, libm("logf")(real), lowest), x)
 
 
 @reference(kinds.Sqrt)
 def sqrt(node: Node[kinds.Sqrt], x: Array) -> Array:
+    """A quantised root is truncated, and that of a negative value is zero."""
     if node.input.is_float:
         return np.sqrt(widened(x))
-    return quantize(node.output, np.sqrt(dequantize(node.input, x)))
+    roots = np.sqrt(np.maximum(dequantize(node.input, x), 0))
+    return store(node.output, np.trunc(roots / np.float32(node.output.scale)))
 
 
 @reference(kinds.Rsqrt)
@@ -106,10 +105,12 @@ def leaky_relu(node: Node[kinds.LeakyRelu], x: Array) -> Array:
 
 @reference(kinds.Elu)
 def elu(node: Node[kinds.Elu], x: Array) -> Array:
-    def function(real: Array) -> Array:
-        return np.where(real < 0, node.kind.alpha * np.expm1(real), real)
+    expm1 = np.expm1 if node.input.is_float else libm("expm1f")
 
-    return function(widened(x)) if node.input.is_float else tabulated(node, rounded_once(function), x)
+    def function(real: Array) -> Array:
+        return np.where(real < 0, node.kind.alpha * expm1(real), real)
+
+    return function(widened(x)) if node.input.is_float else tabulated(node, function, x)
 
 
 @functools.cache
@@ -121,17 +122,20 @@ def _erfc_factor() -> Chebyshev:
 
 def _erfc(x: Array) -> Array:
     """numpy has none, and `math.erfc` on each element would hold the GIL throughout."""
+    x = x.astype(np.float64)
     upper = _erfc_factor()(2 / (2 + np.minimum(np.abs(x), 12))) * np.exp(-x * x)
     return np.where(x < 0, 2 - upper, upper)
 
 
 @reference(kinds.Gelu)
 def gelu(node: Node[kinds.Gelu], x: Array) -> Array:
+    tanh, erfc = (np.tanh, _erfc) if node.input.is_float else (libm("tanhf"), libm("erfcf"))
+
     def function(real: Array) -> Array:
         if node.kind.approximate:
             inner = math.sqrt(2 / math.pi) * (real + 0.044715 * real * real * real)
-            return 0.5 * real * (1 + rounded_once(np.tanh)(inner))
-        return 0.5 * real * rounded_once(_erfc)(real * -math.sqrt(0.5))
+            return 0.5 * real * (1 + tanh(inner))
+        return 0.5 * real * erfc(real * -math.sqrt(0.5))
 
     return function(widened(x)) if node.input.is_float else tabulated(node, function, x)
 
@@ -142,7 +146,7 @@ def logistic(node: Node[kinds.Logistic], x: Array) -> Array:
         return 1 / (1 + np.exp(-widened(x)))
     if x.dtype == np.int16:
         return logistic_int16(centred(node.input, x), node.input.scale)
-    return tabulated(node, lambda real: 1 / (1 + _exp(-real)), x)
+    return tabulated(node, lambda real: 1 / (1 + libm("expf")(-real)), x)
 
 
 @reference(kinds.Tanh)
@@ -151,7 +155,7 @@ def tanh(node: Node[kinds.Tanh], x: Array) -> Array:
         return np.tanh(widened(x))
     if x.dtype == np.int16:
         return tanh_int16(centred(node.input, x), node.input.scale)
-    return tabulated(node, rounded_once(np.tanh), x)
+    return tabulated(node, libm("tanhf"), x)
 
 
 @reference(kinds.HardSwish)

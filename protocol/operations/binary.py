@@ -69,7 +69,8 @@ class Arithmetic(Binary):
     activation: Activation = field(default=Activation.NONE, converter=to_activation)
 
     def shapes(self, node: Node[Any]) -> Sequence[Shape]:
-        self.activation.stored_limits(node.output)
+        require(self.activation <= Activation.RELU6, f"{self.activation.name} cannot be a fused activation")
+        require(node.output.dtype.kind != "c" or not self.activation, "complex values cannot have an activation")
         return super().shapes(node)
 
 
@@ -173,7 +174,7 @@ class SelectV2(Choosing):
 
     required_inputs = 3
     max_inputs = 3
-    types = (*Choosing.types, "uint32", "bool")
+    types = (*Choosing.types, "float64", "uint16", "uint32", "complex64", "bool")
 
     def check(self, node: Node[Any]) -> None:
         require_type(node.input, ("bool",), "condition")
@@ -212,9 +213,17 @@ class SquaredDifference(Binary):
 class Prelu(Binary):
     scaled_types = NARROW
 
+    def check(self, node: Node[Any]) -> None:
+        x, alpha = node.inputs
+        if (x.dtype, alpha.dtype) == (np.int16, np.int8):  # as in any int16x8 model, the weights are int8
+            self.check_types((x,), node.output)
+            require_scaled(alpha, "alpha")
+        else:
+            super().check(node)
+
     def multipliers(self, node: Node[Any]) -> tuple[Multiplier, Multiplier]:
-        """For x where it is not negative, and for x * alpha where it is. LiteRT forms both in float32."""
-        x, alpha, output = (np.float32(tensor.scale) for tensor in (*node.inputs, node.output))
+        """For x where it is not negative, and for x * alpha where it is."""
+        x, alpha, output = (tensor.scale for tensor in (*node.inputs, node.output))
         return Multiplier.of(x / output), Multiplier.of(x * alpha / output)
 
 
@@ -226,6 +235,11 @@ class Comparison(Binary):
 
     real_values: bool = field(default=False, converter=flag)
     """Whether quantised operands are compared in float32, as in NNAPI. TFLite rounds them to 2**-LEFT_SHIFT."""
+
+    def compares_stored(self, node: Node[Any]) -> bool:
+        """Whether scales play no part. LiteRT ignores those of int16 operands, except to test for equality."""
+        orders_int16 = node.input.dtype == np.int16 and not isinstance(self, Equal | NotEqual)
+        return orders_int16 or not all(map(is_scaled, node.inputs))
 
 
 @kind("EQUAL")

@@ -28,7 +28,7 @@ class Abs(Unary):
 
 @kind("NEG")
 class Neg(Unary):
-    types = (*FLOATS, *INDEXES)
+    types = (*FLOATS, "int8", "int16", *INDEXES)
 
 
 @kind("SIGN")
