@@ -14,8 +14,6 @@ from ...protocol.operations.weighted import Rounding, Weighted
 Contraction = Callable[[Array, Array], Array]
 """Sums products of data and weights, which share a type. Output channels are the result's last axis."""
 
-_VECTOR_LANES = 8
-
 
 def weighted_sum(
     node: Node[Weighted],
@@ -37,7 +35,11 @@ def weighted_sum(
         steps, scales = quantize_rows(data.reshape(*batches, -1), kind.quantizes_asymmetrically(node))
         sums = _integer_sums(node, contract, steps.reshape(data.shape), 0, weights).astype(np.float32)
         scales = scales.reshape(batches + (1,) * (data.ndim - batch_axes))
-        values = sums * (scales * node.inputs[1].scales.astype(np.float32)) + offsets
+        weight_scales = node.inputs[1].scales.astype(np.float32)
+        # The last bit matters: the next hybrid layer rounds these values, and a flipped step grows with depth.
+        values = (
+            sums * weight_scales * scales if kind.scales_in_turn(node) else sums * (scales * weight_scales)
+        ) + offsets
     elif output.dtype == np.int32:
         return contract(data.astype(np.int32), weights.astype(np.int32))
     else:
@@ -59,11 +61,7 @@ def quantize_rows(rows: Array, asymmetric: bool) -> tuple[Array, Array]:
     below, above = -low / step, high / step
     zero_point = np.clip(round_half_away(np.where(128 + below < 127 + above, below - 128, 127 - above)), -128, 127)
     scales = step.astype(np.float32)
-    steps = rows * (1 / scales)
-    stored = round_half_away(steps) + zero_point
-    # LiteRT's vector loop adds the zero point after rounding, and the scalar loop that finishes a row adds it before.
-    rest = np.s_[..., rows.shape[-1] // _VECTOR_LANES * _VECTOR_LANES :]
-    stored[rest] = round_half_away(steps[rest] + zero_point.astype(np.float32))
+    stored = round_half_away(rows * (1 / scales)) + zero_point
     return np.clip(stored, -128, 127) - zero_point, scales
 
 

@@ -66,6 +66,9 @@ class Conv2D(Convolution):
         # LiteRT keeps its first, symmetric kernel for weights whose channels all share a scale.
         return self.groups(node) > 1 or bool(np.ptp(node.inputs[1].scales))
 
+    def scales_in_turn(self, node: Node[Any]) -> bool:
+        return self.quantizes_asymmetrically(node)
+
     def check_depth(self, node: Node[Any]) -> None:
         groups = self.declared_groups or max(self.groups(node), 1)
         _require_depth(node, groups * node.inputs[1].shape[3])

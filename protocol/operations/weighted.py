@@ -61,6 +61,10 @@ class Weighted(Kind):
         """Whether the hybrid form gives its input a zero point when it quantises it."""
         return True
 
+    def scales_in_turn(self, node: Node[Any]) -> bool:
+        """Whether the hybrid form multiplies a sum by the weights' scale and then the input's, or by their product."""
+        return False
+
     def channels(self, node: Node[Any]) -> int:
         return node.inputs[1].shape[self.weights_channel_axis()]
 

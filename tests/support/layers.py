@@ -16,6 +16,11 @@ class Form(NamedTuple):
     per_channel: bool = False
     output: str = ""
 
+    @property
+    def tolerance(self):
+        """Hybrid sums are integers, so even their floats can agree bit for bit."""
+        return 1e-5 if self.weights == "float32" else 0
+
 
 FORMS = {
     "float32": Form("float32", "float32", "float32"),

@@ -15,13 +15,21 @@ Several, or several subgraphs:
     assert_matches_litert(tflite_file(graph), graph.values)
 """
 
+import os
+import zlib
+from pathlib import Path
+
 import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from attrs import frozen
 
+from nnloop.device import CompileOptions
+from nnloop.device.lowering import evaluate
 from nnloop.protocol import Model, Quantization
+
+from .compared import COMPARED
 
 __all__ = [
     "Constant",
@@ -42,9 +50,6 @@ __all__ = [
     "tflite_file",
     "unpack",
 ]
-
-COMPARED = set()
-"""The (operator, type of its first input) pairs that this process has compared with LiteRT."""
 
 
 @frozen(eq=False)
@@ -221,9 +226,6 @@ def assert_matches_litert(content, inputs, tolerance=1e-5, oracle=None):
 
     `oracle` is an equivalent file, or another interpreter, for LiteRT to run where it has no kernel for `content`.
     """
-    from nnloop.device import CompileOptions
-    from nnloop.device.lowering import evaluate
-
     expected = run_litert(oracle or content, inputs)
     model = Model.from_tflite(content)
     for mode in ("never", "always"):
@@ -231,6 +233,9 @@ def assert_matches_litert(content, inputs, tolerance=1e-5, oracle=None):
         for index, (actual, wanted) in enumerate(zip(outputs, expected, strict=True)):
             assert_close(actual, wanted, tolerance, f"output {index} with compile={mode!r}")
     COMPARED.update(operators_in(content))
+    if corpus := os.environ.get("NNLOOP_FUZZ_CORPUS"):
+        Path(corpus).mkdir(exist_ok=True)
+        Path(corpus, f"{zlib.crc32(content):08x}").write_bytes(content)
     return expected
 
 
@@ -243,15 +248,15 @@ _TYPE_NAMES = {code: name.lower() for name, code in vars(schema.TensorType).item
 
 
 def operators_in(content):
-    """Each (operator, type of one of its operands) in a file."""
+    """Each operator in a file, as "NAME", and as "NAME type" for the type of each of its operands."""
     model = unpack(content)
     for subgraph in model.subgraphs:
         for operator in subgraph.operators or ():
             code = model.operatorCodes[operator.opcodeIndex]
             name = code.customCode.decode() if code.customCode else _BUILTIN_NAMES[code.builtinCode]
             operands = [index for index in (*operator.inputs, *operator.outputs) if index >= 0]
-            yield from ((name, _TYPE_NAMES[subgraph.tensors[index].type]) for index in operands)
-            yield name, None
+            yield from (f"{name} {_TYPE_NAMES[subgraph.tensors[index].type]}" for index in operands)
+            yield name
 
 
 def random_array(rng, dtype, shape):

@@ -44,7 +44,7 @@ def test_conv_2d(form, seed):
     shapes = (rng.integers(1, 3), *size, depth * groups), (channels * groups, *kernel, depth)
     *inputs, output = weighted_operands(rng, FORMS[form], *shapes, 0, kernel.prod() * depth)
     options = schema.Conv2DOptionsT(**options, quantizedBiasType=bias_type(FORMS[form]))
-    assert_operator_matches("CONV_2D", inputs, output, options)
+    assert_operator_matches("CONV_2D", inputs, output, options, FORMS[form].tolerance)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -56,7 +56,7 @@ def test_depthwise_conv_2d(form, seed):
     shapes = (rng.integers(1, 3), *size, depth), (1, *kernel, depth * multiplier)
     *inputs, output = weighted_operands(rng, FORMS[form], *shapes, 3, kernel.prod())
     options = schema.DepthwiseConv2DOptionsT(**options, depthMultiplier=multiplier)
-    assert_operator_matches("DEPTHWISE_CONV_2D", inputs, output, options)
+    assert_operator_matches("DEPTHWISE_CONV_2D", inputs, output, options, FORMS[form].tolerance)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

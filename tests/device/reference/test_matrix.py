@@ -31,7 +31,9 @@ def test_fully_connected(name, seed):
         quantizedBiasType=schema.TensorType.INT32 if name == "int16-int32-bias" else 0,
     )
     has_bias = seed % 5 != 2 or name == "uint8-to-int16"  # LiteRT crashes on that form without one
-    assert_operator_matches("FULLY_CONNECTED", [data, weights, bias if has_bias else None], output, options)
+    assert_operator_matches(
+        "FULLY_CONNECTED", [data, weights, bias if has_bias else None], output, options, form.tolerance
+    )
 
 
 def test_fully_connected_flattens_whatever_divides_into_rows():
@@ -63,7 +65,7 @@ def test_batch_matmul(name, seed):
     if seed % 2 and form.data == form.weights:
         weights = Input(weights.value, weights.quantization)
     options = schema.BatchMatMulOptionsT(adjoint_left, adjoint_right, asymmetricQuantizeInputs=rng.random() < 0.5)
-    assert_operator_matches("BATCH_MATMUL", [data, weights], output, options)
+    assert_operator_matches("BATCH_MATMUL", [data, weights], output, options, form.tolerance)
 
 
 def test_batch_matmul_to_int32_gives_raw_sums():
