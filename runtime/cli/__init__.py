@@ -13,6 +13,7 @@ from typing import Annotated
 
 import typer
 
+from .help_text import PlainCommand
 from .mistakes import report_mistake
 
 COMMANDS = (
@@ -57,7 +58,7 @@ def _application() -> typer.Typer:
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:
-            app.command(name)(command)
+            app.command(name, cls=PlainCommand)(command)
     return app
 
 

@@ -1,9 +1,10 @@
 """Arguments and options that several commands share. Use one as `devices: Devices = DEFAULT_DEVICES`."""
 
+import math
 from pathlib import Path
 from typing import Annotated, Literal
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 DEFAULT_DEVICES = "vsi-npu,cpu"
 
@@ -17,7 +18,7 @@ def _start_logging(verbosity: int) -> int:
     return verbosity
 
 
-def _writable(path: Path | None) -> Path | None:
+def writable(path: Path | None) -> Path | None:
     """Refuse now, and not after the work is done."""
     if path is not None and not path.parent.is_dir():
         raise FileNotFoundError(2, "No such folder", str(path.parent))
@@ -26,11 +27,22 @@ def _writable(path: Path | None) -> Path | None:
 
 def output_option(name: str, help: str, metavar: str = "FILE") -> object:
     """An option that names a file to write."""
-    return Option(name, metavar=metavar, help=help, dir_okay=False, callback=_writable)
+    return Option(name, metavar=metavar, help=help, dir_okay=False, callback=writable)
 
 
 def device_names(devices: str) -> list[str]:
     return [name.strip() for name in devices.split(",") if name.strip()]
+
+
+def numbers(text: str, option: str) -> tuple[float, ...]:
+    """An option's value such as "0.5,0.5,0.5"."""
+    try:
+        values = tuple(map(float, text.split(",")))
+    except ValueError:
+        values = (math.nan,)
+    if not all(map(math.isfinite, values)):
+        raise BadParameter(f"expected numbers with commas between, not {text!r}", param_hint=option)
+    return values
 
 
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A .tflite file.", show_default=False)]
@@ -39,7 +51,7 @@ Devices = Annotated[
 ]
 Partition = Annotated[
     Literal["cost", "greedy"],
-    Option("--partition", help="Take the split of least modelled time, or give the NPU all that it accepts."),
+    Option("--partition", metavar="HOW", help="cost: the least modelled time. greedy: all that the NPU accepts."),
 ]
 Threads = Annotated[int | None, Option("--threads", metavar="N", min=1, help="Cores to compute on.  [default: all]")]
 Signature = Annotated[str | None, Option("--signature", metavar="NAME", help="Which of the model's signatures to use.")]

@@ -27,4 +27,7 @@ def layer_times(timeline: Timeline) -> list[LayerTime]:
                 spent[span.operations, step.device] += span.end_ns - span.start_ns
         for (operations, device), nanoseconds in spent.items():
             samples[operations, inference.network.title(operations), device].append(nanoseconds)
-    return [LayerTime(*layer, statistics.median(times) / 1000) for layer, times in samples.items()]
+    return [
+        LayerTime(operations, title, device, statistics.median(times) / 1000)
+        for (operations, title, device), times in samples.items()
+    ]
