@@ -10,7 +10,7 @@ from attrs import field, frozen
 from ..graph import Kind, Node, Shape
 from ..graph.kind import integers, kind
 from ..status import require
-from .movement import number, require_at_least, require_one_type, require_rank
+from .movement import number, require_at_least, require_one_type, require_rank, require_shape
 from .typed import INDEXES, require_type
 
 
@@ -132,7 +132,7 @@ class DynamicUpdateSlice(Kind):
 
     def shapes(self, node: Node[Any]) -> Sequence[Shape]:
         whole, update, start = node.inputs
-        require(start.shape == (whole.rank,), f"the start must have shape [{whole.rank}], got {list(start.shape)}")
+        require_shape(start, (whole.rank,), "start")
         require(
             update.rank == whole.rank and all(a <= b for a, b in zip(update.shape, whole.shape, strict=True)),
             f"an update of shape {list(update.shape)} does not fit {list(whole.shape)}",
@@ -159,8 +159,7 @@ class MatrixSetDiag(Kind):
         require_one_type(*node.inputs, node.output)
 
     def shapes(self, node: Node[Any]) -> Sequence[Shape]:
-        shape, diagonal = node.input.shape, node.inputs[1].shape
+        shape = node.input.shape
         require(len(shape) >= 2, f"the matrices must have rank 2 or more, got shape {list(shape)}")
-        expected = (*shape[:-2], min(shape[-2:]))
-        require(diagonal == expected, f"the diagonal must have shape {list(expected)}, got {list(diagonal)}")
+        require_shape(node.inputs[1], (*shape[:-2], min(shape[-2:])), "diagonal")
         return [shape]

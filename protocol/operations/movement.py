@@ -45,6 +45,11 @@ def require_rank(tensor: Tensor, rank: int, role: str = "input") -> None:
     require(tensor.rank == rank, f"the {role} must have rank {rank}, got shape {list(tensor.shape)}")
 
 
+def require_shape(tensor: Tensor, shape: Shape, role: str) -> None:
+    """UNKNOWN, on either side, agrees with any size."""
+    require(tensor.admits(shape), f"the {role} must have shape {list(shape)}, got {list(tensor.shape)}")
+
+
 def require_at_least(values: Sequence[int], least: int, name: str) -> None:
     require(all(value >= least for value in values), f"{name} must be at least {least}, got {list(values)}")
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ...graph import KINDS
+from ...graph import KINDS, UNKNOWN
 from ...operations import construction, movement
 from ...status import require
 from .call import Call, reads
@@ -16,10 +16,10 @@ def _moves(op: Call, *inputs: Type, counts: tuple[int, ...] = (), max_rank: int 
     op.keeps_quantization()
 
 
-def require_shape(operand: Operand, shape: tuple[int, ...], role: str) -> None:
-    """Check a parameter's declared shape, which is lost when it becomes an attribute. -1 stands for any size."""
-    tensor = operand.tensor
-    require(operand.omitted or tensor.admits(shape), f"{role} must have shape {list(shape)}, got {list(tensor.shape)}")
+def _require_shape(operand: Operand, shape: tuple[int, ...], role: str) -> None:
+    """Check a parameter's declared shape, which is lost when it becomes an attribute."""
+    if not operand.omitted:
+        movement.require_shape(operand.tensor, shape, role)
 
 
 def _require_not_negative(axis: Operand) -> None:
@@ -36,7 +36,7 @@ def _reshape(op: Call) -> None:
 @reads("SQUEEZE")
 def _squeeze(op: Call) -> None:
     _moves(op, FLOAT | QUANT8, I32 | OPTIONAL, max_rank=4)
-    require_shape(op[1], (-1,), "the axes")
+    _require_shape(op[1], (UNKNOWN,), "axes")
     op.emit(movement.Squeeze, op[0], axes=op[1], at_least_1d=True)
 
 
@@ -49,7 +49,7 @@ def _expand_dims(op: Call) -> None:
 @reads("TRANSPOSE")
 def _transpose(op: Call) -> None:
     _moves(op, FLOAT | QUANT8, I32 | OPTIONAL, max_rank=4)
-    require_shape(op[1], (-1,), "the permutation")
+    _require_shape(op[1], (UNKNOWN,), "permutation")
     op.emit(movement.Transpose, op[0], permutation=op[1])
 
 
@@ -82,7 +82,7 @@ def _split(op: Call) -> None:
 @reads("REVERSE")
 def _reverse(op: Call) -> None:
     _moves(op, NUMBERS, I32)
-    require_shape(op[1], (1,), "the axis")
+    _require_shape(op[1], (1,), "axis")
     _require_not_negative(op[1])
     op.emit(movement.ReverseV2, op[0], axes=op[1])
 
@@ -110,21 +110,21 @@ def _strided_slice(op: Call) -> None:
 @reads("PAD")
 def _pad(op: Call) -> None:
     _moves(op, FLOAT | QUANT8, I32, max_rank=4)
-    require_shape(op[1], (-1, 2), "the paddings")
+    _require_shape(op[1], (UNKNOWN, 2), "paddings")
     op.emit(movement.Pad, op[0], paddings=op[1])
 
 
 @reads("PAD_V2")
 def _pad_v2(op: Call) -> None:
     _moves(op, FLOAT | QUANT8, I32, REAL if op[0].type in FLOAT else INT, max_rank=4)
-    require_shape(op[1], (-1, 2), "the paddings")
+    _require_shape(op[1], (UNKNOWN, 2), "paddings")
     op.emit(movement.PadV2, op[0], paddings=op[1], value=op[2])
 
 
 @reads("MIRROR_PAD")
 def _mirror_pad(op: Call) -> None:
     _moves(op, NUMBERS, I32, INT)
-    require_shape(op[1], (-1, 2), "the paddings")
+    _require_shape(op[1], (UNKNOWN, 2), "paddings")
     op.emit(movement.MirrorPad, op[0], paddings=op[1], mode=op[2])
 
 
@@ -137,17 +137,17 @@ def _depth_and_space(op: Call) -> None:
 @reads("SPACE_TO_BATCH_ND")
 def _space_to_batch(op: Call) -> None:
     _moves(op, FLOAT | QUANT8, I32, I32, BOOL, counts=(3, 4))
-    require_shape(op[0], (-1,) * 4, "the input")
-    require_shape(op[1], (2,), "the block")
-    require_shape(op[2], (2, 2), "the paddings")
+    _require_shape(op[0], (UNKNOWN,) * 4, "input")
+    _require_shape(op[1], (2,), "block")
+    _require_shape(op[2], (2, 2), "paddings")
     op.emit(movement.SpaceToBatchNd, op[0], block=op[1], paddings=op[2], nchw=op.get(3))
 
 
 @reads("BATCH_TO_SPACE_ND")
 def _batch_to_space(op: Call) -> None:
     _moves(op, FLOAT | QUANT8, I32, BOOL, counts=(2, 3))
-    require_shape(op[0], (-1,) * 4, "the input")
-    require_shape(op[1], (2,), "the block")
+    _require_shape(op[0], (UNKNOWN,) * 4, "input")
+    _require_shape(op[1], (2,), "block")
     op.emit(movement.BatchToSpaceNd, op[0], block=op[1], nchw=op.get(2))
 
 
@@ -161,7 +161,7 @@ def _channel_shuffle(op: Call) -> None:
 def _fill(op: Call) -> None:
     output = {Type.FLOAT32: F32, Type.FLOAT16: F16}.get(op[1].type, I32)
     op.expect(I32, Type.FLOAT32 | Type.FLOAT16 | INT, outputs=[output])
-    require_shape(op[0], (-1,), "the shape")
+    _require_shape(op[0], (UNKNOWN,), "shape")
     op.emit(construction.Fill, op[1], shape=op[0])
 
 

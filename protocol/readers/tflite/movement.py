@@ -12,41 +12,33 @@ from ...status import require
 from .registry import builtin
 from .source import SourceOperator
 
-_PARAMETERS: dict[str, dict[str, int]] = {
-    "EXPAND_DIMS": {"axis": 1},
-    "TRANSPOSE": {"permutation": 1},
-    "SLICE": {"begin": 1, "size": 2},
-    "TILE": {"multiples": 1},
-    "BROADCAST_TO": {"shape": 1},
-    "REVERSE_V2": {"axes": 1},
-    "SPLIT": {"axis": 0},
-    "SPLIT_V": {"sizes": 1, "axis": 2},
-    "BATCH_TO_SPACE_ND": {"block": 1, "crops": 2},
-    "SPACE_TO_BATCH_ND": {"block": 1, "paddings": 2},
-    "PAD": {"paddings": 1},
-    "FILL": {"shape": 0},
-    "SHAPE": {},
-    "RANK": {},
-    "ZEROS_LIKE": {},
-    "BITCAST": {},
-    "BROADCAST_ARGS": {},
-    "DYNAMIC_UPDATE_SLICE": {},
-    "MATRIX_DIAG": {},
-    "MATRIX_SET_DIAG": {},
-}
-"""Operators that need no options: the operand that holds each attribute."""
-
 
 def with_indexes(source: SourceOperator, kind: Kind, inputs: Sequence[int] | None = None, **operands: int) -> Operation:
     """The operator as `kind`, for attributes whose operands must hold integers."""
     for name, position in operands.items():
-        require_type(source.input(position), INDEXES, name)
+        require_type(source.input(position), ("int8", "int16", *INDEXES), name)
     return source.operation(kind, inputs, **operands)
 
 
-@builtin(*_PARAMETERS)
-def _plain(source: SourceOperator) -> Operation:
-    return with_indexes(source, KINDS[source.name](), None, **_PARAMETERS[source.name])
+def plain(*names: str, **operands: int) -> None:
+    """Register operators that need no options, with the operand that holds each attribute."""
+    builtin(*names)(lambda source: with_indexes(source, KINDS[source.name](), None, **operands))
+
+
+plain("SHAPE", "RANK", "ZEROS_LIKE", "BITCAST", "BROADCAST_ARGS")
+plain("DYNAMIC_UPDATE_SLICE", "MATRIX_DIAG", "MATRIX_SET_DIAG")
+plain("EXPAND_DIMS", axis=1)
+plain("TRANSPOSE", permutation=1)
+plain("SLICE", begin=1, size=2)
+plain("TILE", multiples=1)
+plain("BROADCAST_TO", shape=1)
+plain("REVERSE_V2", axes=1)
+plain("SPLIT", axis=0)
+plain("SPLIT_V", sizes=1, axis=2)
+plain("BATCH_TO_SPACE_ND", block=1, crops=2)
+plain("SPACE_TO_BATCH_ND", block=1, paddings=2)
+plain("PAD", paddings=1)
+plain("FILL", shape=0)
 
 
 @builtin("RESHAPE")
