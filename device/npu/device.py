@@ -1,31 +1,51 @@
 """An emulated NPU as a device, and the list of devices that a user names."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from ...protocol.graph import Model, Node
-from ...protocol.status import require
+from ...protocol.graph import Model, Node, Subgraph
+from ...protocol.status import invalid, require
 from ..contract import CompileOptions, Cost, CustomFunction, Device, Executable, Refusal
 from ..cpu import CpuDevice
+from .ethos.hardware import EthosU
+from .ethos.layout import Layout
+from .ethos.lowering import ethos_cost
+from .profile import Profile, load_profile
+from .rules import first_refusal
 
 DEFAULT_DEVICES = ("vsi-npu", "cpu")
+
+DeviceName = str | os.PathLike[str] | Device
 
 
 class NpuDevice(Device):
     """Answers from its profile, and computes with the CPU's programs, so that the bits are the same."""
 
-    step_overhead_us = 100.0
-
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, profile: Profile | str | os.PathLike[str]) -> None:
+        self.profile = profile if isinstance(profile, Profile) else load_profile(profile)
+        self.name = self.profile.name
+        self.step_overhead_us = self.profile.driver.step_overhead_us
+        self._rules = self.profile.support.by_operation()
 
     def refusal(self, node: Node[Any]) -> Refusal | None:
-        taken = {"CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "ADD", "MUL", "PAD", "RELU", "RESHAPE", "SOFTMAX"}
-        return None if node.kind.name in taken else Refusal("operation", node.kind.name, "others")
+        return first_refusal(self._rules, node)
 
     def cost(self, node: Node[Any]) -> Cost:
-        return Cost(node.output.size / 1e4)
+        npu = self.profile.npu
+        return ethos_cost(Layout(npu), node) if isinstance(npu, EthosU) else npu.cost(node)
+
+    def cost_within(self, graph: Subgraph, accepts: Callable[[Node[Any]], bool]) -> Callable[[Node[Any]], Cost]:
+        """A finer `cost` for the operations of one graph, which knows each one's neighbours."""
+        if not isinstance(self.profile.npu, EthosU):
+            return self.cost
+        layout = Layout(self.profile.npu)
+        layout.survey(graph, accepts)
+        return lambda node: ethos_cost(layout, node)
+
+    def transfer_us(self, nbytes: int) -> float:
+        return nbytes / self.profile.driver.copy_bytes_per_us
 
     def compile(self, step: Model, options: CompileOptions) -> Any:
         return CpuDevice().compile(step, options)
@@ -34,7 +54,28 @@ class NpuDevice(Device):
         return CpuDevice().load(compiled, custom)
 
 
-def resolve_devices(listed: Iterable[str | os.PathLike[str] | Device] = DEFAULT_DEVICES) -> list[Device]:
-    devices = [one if isinstance(one, Device) else CpuDevice() if one == "cpu" else NpuDevice(str(one)) for one in listed]
-    require(devices, "list at least one device")
+def resolve_devices(listed: Iterable[DeviceName] = DEFAULT_DEVICES) -> list[Device]:
+    """Devices for "cpu", profiles' names, profiles' paths and `Device` objects, in the same order.
+
+    "cpu" is modelled as the CPU of the first NPU's board, or of the default board if no profile is listed.
+    """
+    require(
+        isinstance(listed, Iterable) and not isinstance(listed, str | bytes),
+        f"devices must be a list, such as {list(DEFAULT_DEVICES)}, not {listed!r}",
+    )
+    named = [None if name == CpuDevice.name else _device(name) for name in listed]
+    require(named, "devices must list at least one device")
+    board = next((one.profile for one in named if isinstance(one, NpuDevice)), None) or load_profile(DEFAULT_DEVICES[0])
+    devices = [device or CpuDevice(board.cpu.cost) for device in named]
+    for name, count in Counter(device.name for device in devices).items():
+        require(count == 1, f"{count} devices are named {name!r}; each needs a name of its own")
     return devices
+
+
+def _device(name: DeviceName) -> Device:
+    if isinstance(name, str | os.PathLike):
+        return NpuDevice(name)
+    if not isinstance(name, Device):
+        raise invalid(f"a device must be a name, the path of a profile or a Device object, not {name!r}")
+    require(isinstance(getattr(name, "name", None), str), f"the device {type(name).__name__} must have a `name`")
+    return name

@@ -3,6 +3,7 @@
 from attrs import evolve
 
 from ...protocol.graph import OMITTED, Model, Subgraph
+from ...protocol.operations.control import ControlFlow
 from .plan import Step
 
 _UNUSED = Subgraph((), (), (), ())
@@ -39,7 +40,7 @@ def step_model(specialised: Model, step: Step) -> Model:
     needed, unvisited = {specialised.entry: main}, [main]
     while unvisited:
         for operation in unvisited.pop().operations:
-            for callee in getattr(operation.kind, "subgraphs", ()):
+            for callee in operation.kind.subgraphs if isinstance(operation.kind, ControlFlow) else ():
                 if callee not in needed:
                     needed[callee] = specialised.subgraphs[callee]
                     unvisited.append(needed[callee])

@@ -3,14 +3,19 @@
 from collections.abc import Iterable, Sequence
 from typing import get_args
 
+from attrs import evolve
+
 from ...device import Cost, Device, Refusal
-from ...protocol.graph import Model
+from ...protocol.graph import Model, Operation
 from ...protocol.status import invalid, require
 from .plan import CPU, Placement, Plan, Step
 from .search import Strategy, search
 from .workload import Group, Task, Workload
 
 NOT_WORTH_IT = "supported but not worth it"
+NO_NPU = "no NPU is listed"
+VARIABLES = Refusal("variables are kept by the host")
+_ON_VARIABLES = {"CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE"}
 _MOST_NAMED = 20
 
 
@@ -54,12 +59,16 @@ def plan_workload(
         for group in groups
         for task in group.tasks
     }
-    for operation in source.main.operations if source else ():
-        placements.setdefault(operation.index, Placement(operation.index, operation.type, None, True, None))
+    absent = {
+        operation.index: _absent_placement(work, operation)
+        for operation in (source.main.operations if source else ())
+        if operation.index not in placements
+    }
+    placements |= absent
     operations = tuple(placements[index] for index in sorted(placements))
     if strict and (fallen := [(one.index, one.type, one.reason) for one in operations if one.device == CPU]):
         raise invalid(f"strict mode allows no fallback, but the CPU would run {_listed(fallen)}")
-    steps = _steps(work, groups)
+    steps = _with_variables(_steps(work, groups), [index for index, one in absent.items() if one.device])
     return Plan(steps, operations, float(sum(step.modelled_us for step in steps)))
 
 
@@ -83,6 +92,25 @@ def _steps(work: Workload, groups: Sequence[Group]) -> tuple[Step, ...]:
     return tuple(map(step, groups))
 
 
+def _absent_placement(work: Workload, operation: Operation) -> Placement:
+    """For an operation that specialising removed. Those on variables are not folded away: a board's CPU runs them."""
+    if operation.type not in _ON_VARIABLES or work.cpu is None:
+        return Placement(operation.index, operation.type, None, True, None)
+    reason = f"refused by every NPU: {VARIABLES}" if work.npus else NO_NPU
+    return Placement(operation.index, operation.type, CPU, False, reason, Cost(0.0), VARIABLES if work.npus else None)
+
+
+def _with_variables(steps: tuple[Step, ...], indexes: Sequence[int]) -> tuple[Step, ...]:
+    """List operations on variables in a CPU step. The state is passed between steps, so they add no work to it."""
+    if not indexes:
+        return steps
+    if all(step.device != CPU for step in steps):
+        steps += (Step(CPU, (), (), (), (), (), 0.0),)
+    host = next(step for step in steps if step.device == CPU)
+    listed = evolve(host, operations=tuple(sorted((*host.operations, *indexes))))
+    return tuple(listed if step is host else step for step in steps)
+
+
 def _placement(work: Workload, task: Task, device: int, at_limit: int | None) -> Placement:
     cost = task.offers[device]
     assert isinstance(cost, Cost)
@@ -90,7 +118,7 @@ def _placement(work: Workload, task: Task, device: int, at_limit: int | None) ->
     supported = any(isinstance(offer, Cost) for offer in offers)
     reason = refusal = None
     if not offers:
-        reason = "no NPU is listed"
+        reason = NO_NPU
     elif not supported:
         reason = f"refused by {_refusals(work, task, work.npus)}"
         refusal = next(offer for offer in offers if isinstance(offer, Refusal))

@@ -1,13 +1,15 @@
 """A model as the partitioner sees it: tasks, what they read and write, and each device's answer about them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
 from attrs import frozen
 
 from ...device import Cost, Device, Refusal
+from ...device.cpu.program import is_static
+from ...device.npu import NpuDevice
 from ...protocol.graph import Node, Subgraph
 from .plan import CPU
 
@@ -36,7 +38,7 @@ class Task:
 
     @property
     def is_static(self) -> bool:
-        return all(map(_is_static, self.nodes))
+        return all(map(is_static, self.nodes))
 
 
 class Group(NamedTuple):
@@ -100,8 +102,12 @@ class Workload:
         return sum(self.times[task][self.cpu] for task in group.tasks) - self.time(group)
 
 
-def combined_cost(device: Device, nodes: Sequence[Node[Any]]) -> Cost:
-    costs = [device.cost(node) for node in nodes]
+def costing(device: Device, graph: Subgraph, accepts: Callable[[Node[Any]], bool]) -> Callable[[Node[Any]], Cost]:
+    return device.cost_within(graph, accepts) if isinstance(device, NpuDevice) else device.cost
+
+
+def combined_cost(cost_of: Callable[[Node[Any]], Cost], nodes: Sequence[Node[Any]]) -> Cost:
+    costs = [cost_of(node) for node in nodes]
     if len(costs) == 1:
         return costs[0]
     longest = max(costs, key=lambda cost: cost.microseconds)
@@ -109,6 +115,7 @@ def combined_cost(device: Device, nodes: Sequence[Node[Any]]) -> Cost:
 
 
 def _tasks(graph: Subgraph, devices: Sequence[Device]) -> Iterable[Task]:
+    costings = [costing(device, graph, lambda node, one=device: not refusal(one, [node])) for device in devices]
     for _, run in groupby(range(len(graph.operations)), key=lambda position: graph.operations[position].index):
         positions = tuple(run)
         operations = [graph.operations[position] for position in positions]
@@ -120,14 +127,14 @@ def _tasks(graph: Subgraph, devices: Sequence[Device]) -> Iterable[Task]:
             for tensor in operation.reads
             if tensor not in writes and not graph.tensors[tensor].is_constant
         )
-        yield Task(positions, nodes, tuple(reads), tuple(writes), tuple(_offer(device, nodes) for device in devices))
+        offers = (
+            refusal(device, nodes) or combined_cost(cost_of, nodes)
+            for device, cost_of in zip(devices, costings, strict=True)
+        )
+        yield Task(positions, nodes, tuple(reads), tuple(writes), tuple(offers))
 
 
-def _offer(device: Device, nodes: Sequence[Node[Any]]) -> Cost | Refusal:
-    if device.name != CPU and not all(map(_is_static, nodes)):
+def refusal(device: Device, nodes: Sequence[Node[Any]]) -> Refusal | None:
+    if device.name != CPU and not all(map(is_static, nodes)):
         return UNKNOWN_SHAPES
-    return next(filter(None, map(device.refusal, nodes)), None) or combined_cost(device, nodes)
-
-
-def _is_static(node: Node[Any]) -> bool:
-    return not node.operation.deferred and all(tensor.is_static for tensor in node.inputs + node.outputs)
+    return next(filter(None, map(device.refusal, nodes)), None)
