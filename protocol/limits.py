@@ -8,7 +8,7 @@ MAX_ARENA_BYTES = 2**32
 MAX_OPERATIONS = 200_000
 MAX_TENSORS = 1_000_000
 MAX_SUBGRAPHS = 4096
-MAX_RANK = 8
+MAX_RANK = 16
 
 
 def within(amount: int, limit: int, what: str) -> None:

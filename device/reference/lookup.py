@@ -10,6 +10,7 @@ from ...protocol.graph.validation import check_size
 from ...protocol.operations import lookup as ops
 from ...protocol.status import invalid, require
 from .fingerprint import fingerprint64
+from .noise import philox
 from .registry import reference
 
 
@@ -98,6 +99,11 @@ def one_hot(node: Node[ops.OneHot], indexes: Array, on: Array, off: Array) -> Ar
     return result
 
 
+@reference(ops.Bucketize)
+def bucketize(node: Node[ops.Bucketize], x: Array) -> Array:
+    return np.searchsorted(node.kind.boundaries, x, "right")
+
+
 @reference(ops.Where)
 def where(node: Node[ops.Where], condition: Array) -> Array:
     check_size((int(np.count_nonzero(condition)), condition.ndim), node.output.dtype)
@@ -176,12 +182,13 @@ def lsh_projection(node: Node[ops.LshProjection], seeds: Array, x: Array, weight
 
 @reference(ops.RandomMultinomial)
 def random_multinomial(node: Node[ops.RandomMultinomial], logits: Array) -> Array:
-    seeds = [seed % 2**32 for seed in node.kind.seeds]
-    generator = np.random.Generator(np.random.Philox(seeds if any(seeds) else None))
+    """Draws from the stream that LiteRT and Android draw from: two words make each sample's 52 random bits."""
+    high, low = philox(node.kind.seeds, 2 * node.output.size).astype(np.uint64).reshape(-1, 2).T
+    draws = ((high & 2**20 - 1) << 32 | low).reshape(node.output.shape) / 2**52
     result = np.empty(node.output.shape, node.output.dtype)
-    for samples, row in zip(result, logits.astype(np.float64), strict=True):
+    for samples, shares, row in zip(result, draws, logits.astype(np.float64), strict=True):
         finite = np.isfinite(row)
         require(finite.any(), "each row of logits needs a finite one")
-        odds = np.where(finite, np.exp(row - row[finite].max()), 0)
-        samples[:] = generator.choice(len(row), len(samples), p=odds / odds.sum())
+        totals = np.cumsum(np.where(finite, np.exp(row - row[finite].max()), 0))
+        samples[:] = np.searchsorted(totals, shares * totals[-1], "right")
     return result

@@ -8,7 +8,6 @@ import math
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-import numpy as np
 from attrs import field, frozen
 from attrs.converters import optional
 
@@ -16,15 +15,11 @@ from ..graph import UNKNOWN, Kind, Node, Shape
 from ..graph.kind import flag, integer, integers, kind, real
 from ..limits import within
 from ..status import require
-from .movement import require_at_least, require_length, require_rank, require_shape
+from .movement import reals, require_at_least, require_length, require_rank, require_shape
 from .typed import FLOATS, NARROW, require_scaled, require_type
 
 MAX_ROI_SAMPLES = 1 << 22
 """Along one axis of one region."""
-
-
-def reals(value: Any) -> tuple[float, ...]:
-    return tuple(map(real, np.ravel(value)))
 
 
 def _require_positive(values: Sequence[float], count: int, name: str) -> None:

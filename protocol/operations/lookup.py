@@ -1,6 +1,7 @@
 """Operations that select elements by index, key or order. The references check indexes, which are data."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,7 +10,7 @@ from attrs import field, frozen
 from ..graph import UNKNOWN, Kind, Node, Shape, Tensor
 from ..graph.kind import flag, integer, integers, kind
 from ..status import require
-from .movement import require_at_least, require_length, require_one_type, require_rank, require_shape
+from .movement import reals, require_at_least, require_length, require_one_type, require_rank, require_shape
 from .typed import FLOATS, INDEXES, positive_axis, require_type
 
 _ANY_INDEX = ("int16", *INDEXES)
@@ -171,6 +172,18 @@ class OneHot(Kind):
             require(value.size == 1, f"a value must have one element, got shape {list(value.shape)}")
         shape, axis = node.input.shape, positive_axis(self.axis, node.input.rank + 1)
         return [(*shape[:axis], self.depth, *shape[axis:])]
+
+
+@kind("BUCKETIZE")
+class Bucketize(Kind):
+    """How many of the boundaries each element reaches."""
+
+    boundaries: tuple[float, ...] = field(default=(), converter=reals)
+
+    def check(self, node: Node[Any]) -> None:
+        require_type(node.input, ("float32", "float64", *INDEXES), "input")
+        require_type(node.output, ("int32",), "output")
+        require(all(a <= b for a, b in pairwise(self.boundaries)), "the boundaries must ascend")
 
 
 @kind("WHERE")

@@ -22,6 +22,10 @@ def pairs(value: Any) -> Pairs:
     return tuple(zip(flat[::2], flat[1::2], strict=True))
 
 
+def reals(value: Any) -> tuple[float, ...]:
+    return tuple(np.asarray(value, np.float64).ravel().tolist())
+
+
 def number(value: Any) -> float:
     """Converts one element of any type, keeping an integer exact."""
     return np.asarray(value).item()

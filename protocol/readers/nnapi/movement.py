@@ -81,7 +81,7 @@ def _split(op: Call) -> None:
 
 @reads("REVERSE")
 def _reverse(op: Call) -> None:
-    _moves(op, NUMBERS, I32)
+    _moves(op, NUMBERS, I32, max_rank=8)
     _require_shape(op[1], (1,), "axis")
     _require_not_negative(op[1])
     op.emit(movement.ReverseV2, op[0], axes=op[1])

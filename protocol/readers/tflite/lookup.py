@@ -29,3 +29,15 @@ def _one_hot(source: SourceOperator) -> Operation:
 @builtin("LSH_PROJECTION")
 def _lsh_projection(source: SourceOperator) -> Operation:
     return source.operation(lookup.LshProjection(source.options(tflite.LSHProjectionOptions).Type()))
+
+
+@builtin("BUCKETIZE")
+def _bucketize(source: SourceOperator) -> Operation:
+    options = source.options(tflite.BucketizeOptions)
+    return source.operation(lookup.Bucketize(options.BoundariesAsNumpy() if options.BoundariesLength() else ()))
+
+
+@builtin("MULTINOMIAL")
+def _multinomial(source: SourceOperator) -> Operation:
+    options = source.options(tflite.RandomOptions)
+    return with_indexes(source, lookup.RandomMultinomial(seeds=(options.Seed(), options.Seed2())), samples=1)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import tflite
 
-from ...graph import KINDS, Kind, Operation
+from ...graph import KINDS, UNKNOWN, Kind, Operation
 from ...limits import MAX_RANK, within
 from ...operations import construction, movement
 from ...operations.typed import INDEXES, require_same_quantization, require_type
@@ -44,7 +44,7 @@ plain("FILL", shape=0)
 @builtin("RESHAPE")
 def _reshape(source: SourceOperator) -> Operation:
     # Old converters put the shape in the options, and may add an operand that is no vector beside it.
-    if source.has(1) and source.input(1).rank == 1 and source.input(1).dtype.name in INDEXES:
+    if source.has(1) and source.input(1).admits((UNKNOWN,)) and source.input(1).dtype.name in INDEXES:
         return source.operation(movement.Reshape(), [0], shape=1)
     options = source.options(tflite.ReshapeOptions)
     within(options.NewShapeLength(), MAX_RANK, "the rank")
