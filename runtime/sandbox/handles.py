@@ -1,0 +1,315 @@
+"""What a trio application holds: a prepared model and its sessions. They are thin layers over `submit`."""
+
+import logging
+import math
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from time import monotonic_ns
+from typing import Any, TypedDict, Unpack
+
+import trio
+
+from ...device import RunControl
+from ...device.process import as_failure
+from ...protocol.limits import within
+from ...protocol.results import Event, Priority, Result
+from ...protocol.status import NNLoopError, invalid
+from ..actors.actor import QUICK_NS, closed
+from ..planning import CPU
+from .dispatcher import Dispatcher, missed_deadline, notify
+from .forms import Network
+from .request import OnDone, OnEvent, Owner, Request, SessionState
+from .validation import Inputs, duration, loop_seconds
+
+_is_logging = logging.getLogger("nnloop").isEnabledFor
+
+_ALONE = RunControl()
+"""For quick steps: one thread, never cancelled and never changed, so all can share it."""
+_PRIORITY_NAMES = ("medium", "high", "low")
+
+
+class Options(TypedDict, total=False):
+    timeout: float | None
+    priority: str | Priority
+    loop_timeout: float | None
+
+
+class PreparedModel:
+    def __init__(self, name: str, network: Network, dispatcher: Dispatcher, owner: Owner, embedded: Owner) -> None:
+        self.name = name
+        self.inputs = network.inputs
+        self.outputs = network.outputs
+        self.plan = network.plan
+        self.dispatcher = dispatcher
+        self._network: Network | None = network
+        self._owner = owner
+        self.embedded = embedded
+        owner.models.add(self)
+
+    def __repr__(self) -> str:
+        return f"<PreparedModel {self.name!r}>"
+
+    async def execute(
+        self,
+        inputs: Inputs,
+        *,
+        timeout: float | None = None,
+        priority: str | Priority = "medium",
+        loop_timeout: float | None = None,
+    ) -> Result:
+        """Run the model from its initial state. Cancelling the caller cancels the request."""
+        return await _execute(self, None, inputs, timeout, priority, loop_timeout)
+
+    def stream(self, inputs: Inputs, **options: Unpack[Options]) -> AbstractAsyncContextManager[AsyncIterator[Event]]:
+        """Each step as it ends, each output as soon as it exists, then the result. Leaving early cancels."""
+        return _stream(self, None, inputs, options)
+
+    @asynccontextmanager
+    async def session(self) -> AsyncIterator["Session"]:
+        await trio.lowlevel.checkpoint()
+        session = self.open_session()
+        try:
+            yield session
+        finally:
+            session.close()
+
+    async def release(self) -> None:
+        """Refuse new requests. Accepted ones finish, and the model's memory goes with the last of them."""
+        self.close()
+        await trio.lowlevel.checkpoint()
+
+    def close(self) -> None:
+        """`release`, for a callback."""
+        self._network = None
+        self._owner.models.discard(self)
+
+    def open_session(self, owner: Owner | None = None) -> "Session":
+        owner = owner or self.embedded
+        self.network(owner)
+        within(self.dispatcher.session_count + 1, self.dispatcher.limits.sessions, "the number of open sessions")
+        return Session(self, owner)
+
+    def network(self, owner: Owner | None = None) -> Network:
+        """What the model runs on, if it still takes requests."""
+        if self.dispatcher.is_closing or (owner is not None and owner.is_closed):
+            raise closed()
+        if self._network is None:
+            raise invalid(f"the model {self.name!r} has been released")
+        return self._network
+
+    def submit(
+        self,
+        inputs: Inputs,
+        on_done: OnDone,
+        tag: Any = None,
+        owner: Owner | None = None,
+        timeout: float | None = None,
+        priority: str | Priority = "medium",
+        loop_timeout: float | None = None,
+        session: "Session | None" = None,
+        on_event: OnEvent | None = None,
+        received_ns: int | None = None,
+    ) -> Request | None:
+        """Start a request from the loop's thread. Never raises.
+
+        `on_done(tag, result or error)` is called exactly once. If that happens before this returns, it returns None.
+        `on_event(tag, event)` is called for each step and output before that. With an `owner` from `open_owner`, the
+        inputs are not copied and overload is an error; without one, they are copied and the request waits for room.
+        """
+        dispatcher = self.dispatcher
+        try:
+            if session is None and on_event is None and loop_timeout is None and not (owner and owner.is_closed):
+                result = self.run_if_quick(inputs, timeout, priority, received_ns)
+                if result is not None:
+                    notify(on_done, tag, result)
+                    return None
+            received_ns = received_ns or monotonic_ns()
+            owner = owner or self.embedded
+            network = self.network(owner)
+            form = network.usual
+            if form is not None and form.fits(inputs):
+                arrays = list(inputs)
+            else:
+                form, arrays = None, network.rules.check(inputs)
+            request = Request(
+                dispatcher,
+                network,
+                arrays,  # pyright: ignore[reportArgumentType] (what fits is a list of arrays)
+                on_done,
+                tag,
+                owner,
+                Priority.parse(priority),
+                None if timeout is None else duration(timeout, "timeout"),
+                loop_seconds(loop_timeout),
+                session and session.state_for(self),
+                on_event,
+                received_ns,
+                form,
+                dispatcher.recorder,
+            )
+        except Exception as error:
+            notify(on_done, tag, dispatcher.count_failure(error))
+            return None
+        dispatcher.receive(request)
+        return None if request.network is None else request
+
+    def run_if_quick(self, inputs: Any, timeout: Any, priority: Any, received_ns: int | None = None) -> Result | None:
+        """From any thread: run a usual request now, if that is cheaper than queueing it. Every call counts here."""
+        network, dispatcher = self._network, self.dispatcher
+        if network is None or (form := network.usual) is None or (step := form.whole) is None or not step.quick:
+            return None
+        if (
+            dispatcher.recorder is not None
+            or dispatcher.is_closing
+            or _is_logging(logging.DEBUG)
+            or not (type(priority) is Priority or (type(priority) is str and priority in _PRIORITY_NAMES))
+            or not form.fits(inputs)
+        ):
+            return None
+        start = monotonic_ns()
+        received_ns = received_ns or start
+        deadline_ns = None if timeout is None else received_ns + duration(timeout, "timeout") * 1e9
+        if deadline_ns is not None and start >= deadline_ns:
+            raise missed_deadline(timeout)
+        try:
+            if form.initial_state:
+                outputs, on_device = step.executable.run(inputs + form.initial_state, _ALONE)
+                del outputs[len(form.outputs) :]
+            else:
+                outputs, on_device = step.executable.run(inputs, _ALONE)
+        except Exception as error:
+            raise as_failure(error) from error.__cause__
+        end = monotonic_ns()
+        in_driver = end - start
+        actor = step.actor
+        actor.executed += 1
+        actor.busy_ns += in_driver
+        # Time in the driver may be another thread's turn with the GIL.
+        if on_device > QUICK_NS:
+            step.overran()
+        else:
+            step.overruns = 0
+        if deadline_ns is not None and end > deadline_ns:
+            raise missed_deadline(timeout)
+        dispatcher.succeeded += 1
+        record = (0, CPU, on_device, in_driver, start - received_ns, step.modelled_us, 0, None)
+        return Result(outputs, (record,), end - received_ns)
+
+
+class Session:
+    """A stateful model's variables. Its requests run in order; one that fails or is cancelled changes nothing."""
+
+    def __init__(self, model: PreparedModel, owner: Owner) -> None:
+        self.model = model
+        self._owner = owner
+        self._state: SessionState | None = SessionState()
+        owner.sessions.add(self)
+        model.dispatcher.session_count += 1
+
+    async def execute(
+        self,
+        inputs: Inputs,
+        *,
+        timeout: float | None = None,
+        priority: str | Priority = "medium",
+        loop_timeout: float | None = None,
+    ) -> Result:
+        return await _execute(self.model, self, inputs, timeout, priority, loop_timeout)
+
+    def stream(self, inputs: Inputs, **options: Unpack[Options]) -> AbstractAsyncContextManager[AsyncIterator[Event]]:
+        return _stream(self.model, self, inputs, options)
+
+    def close(self) -> None:
+        """Refuse new requests. Accepted ones finish."""
+        if self._state is not None:
+            self._state = None
+            self._owner.sessions.discard(self)
+            self.model.dispatcher.session_count -= 1
+
+    def state_for(self, model: PreparedModel) -> SessionState:
+        if self._state is None:
+            raise invalid("the session is closed")
+        if model is not self.model:
+            raise invalid(f"the session belongs to the model {self.model.name!r}, not to {model.name!r}")
+        return self._state
+
+
+class _Caller:
+    """A task that waits for its answer. Parking it directly spares each request an event and a cancel scope."""
+
+    __slots__ = ("outcome", "request", "task")
+
+    def __init__(self) -> None:
+        self.outcome: Any = None
+        self.request: Any = None
+        self.task: trio.lowlevel.Task | None = None
+
+    def wake(self, outcome: Result | NNLoopError) -> None:
+        self.outcome = outcome
+        if self.task is not None:
+            trio.lowlevel.reschedule(self.task)
+
+    def abort(self, _: Callable[[], object]) -> trio.lowlevel.Abort:
+        self.task = None
+        self.request.cancel()
+        return trio.lowlevel.Abort.SUCCEEDED
+
+
+@trio.lowlevel.enable_ki_protection
+async def _execute(
+    model: PreparedModel,
+    session: Session | None,
+    inputs: Inputs,
+    timeout: float | None,
+    priority: str | Priority,
+    loop_timeout: float | None,
+) -> Result:
+    await trio.lowlevel.checkpoint_if_cancelled()
+    caller = _Caller()
+    caller.request = model.submit(inputs, _Caller.wake, caller, None, timeout, priority, loop_timeout, session)
+    try:
+        if caller.request is None:
+            await trio.lowlevel.cancel_shielded_checkpoint()
+        else:
+            caller.task = trio.lowlevel.current_task()
+            await trio.lowlevel.wait_task_rescheduled(caller.abort)
+        if isinstance(caller.outcome, NNLoopError):
+            raise caller.outcome
+        return caller.outcome
+    finally:
+        caller.request = caller.outcome = None  # no cycle keeps tensors until the next collection
+
+
+class _Events:
+    def __init__(self) -> None:
+        self._send, self._receive = trio.open_memory_channel[Event | NNLoopError](math.inf)
+
+    def add(self, event: Event | NNLoopError) -> None:
+        self._send.send_nowait(event)
+
+    def end(self, outcome: Result | NNLoopError) -> None:
+        self.add(outcome)
+        self._send.close()
+
+    def __aiter__(self) -> "_Events":
+        return self
+
+    async def __anext__(self) -> Event:
+        event = await anext(self._receive)
+        if isinstance(event, NNLoopError):
+            raise event
+        return event
+
+
+@asynccontextmanager
+async def _stream(
+    model: PreparedModel, session: Session | None, inputs: Inputs, options: Options
+) -> AsyncIterator[AsyncIterator[Event]]:
+    await trio.lowlevel.checkpoint()
+    events = _Events()
+    request = model.submit(inputs, _Events.end, events, session=session, on_event=_Events.add, **options)
+    try:
+        yield events
+    finally:
+        if request is not None:
+            request.cancel()
