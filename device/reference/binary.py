@@ -15,9 +15,10 @@ from . import fixed_point
 from .registry import reference
 from .stored import centred, dequantize, quantize, store, widened
 
-_UFUNCS: dict[type, np.ufunc] = {
+UFUNCS: dict[type, np.ufunc] = {
     kinds.Add: np.add,
     kinds.Sub: np.subtract,
+    kinds.Mul: np.multiply,
     kinds.Maximum: np.maximum,
     kinds.Minimum: np.minimum,
     kinds.FloorDiv: np.floor_divide,
@@ -57,7 +58,7 @@ def _activated(node: Node[kinds.Arithmetic], values: Array) -> Array:
 
 @reference(kinds.Add, kinds.Sub)
 def add_or_subtract(node: Node[kinds.Additive], a: Array, b: Array) -> Array:
-    combine = _UFUNCS[type(node.kind)]
+    combine = UFUNCS[type(node.kind)]
     if not is_scaled(node.output):
         return _activated(node, combine(widened(a), widened(b)))
     if shifts := node.kind.right_shifts(node):
@@ -111,7 +112,7 @@ def floor_divide(node: Node[kinds.Binary], a: Array, b: Array) -> Array:
         _require_divisor(node, b)
     elif isinstance(node.kind, kinds.FloorDiv):
         return np.floor(a.astype(np.float64) / b)
-    return _UFUNCS[type(node.kind)](a, b)
+    return UFUNCS[type(node.kind)](a, b)
 
 
 @reference(kinds.Pow)
@@ -122,7 +123,7 @@ def power(node: Node[kinds.Pow], base: Array, exponent: Array) -> Array:
 
 @reference(kinds.Atan2, kinds.LogicalAnd, kinds.LogicalOr, kinds.BitwiseXor)
 def plain(node: Node[kinds.Binary], a: Array, b: Array) -> Array:
-    return _UFUNCS[type(node.kind)](a, b)
+    return UFUNCS[type(node.kind)](a, b)
 
 
 @reference(kinds.RightShift)
@@ -139,7 +140,7 @@ def _choices(node: Node[kinds.Choosing], a: Array, b: Array) -> list[Array]:
 
 @reference(kinds.Maximum, kinds.Minimum)
 def extremum(node: Node[kinds.Choosing], a: Array, b: Array) -> Array:
-    return _UFUNCS[type(node.kind)](*_choices(node, a, b))
+    return UFUNCS[type(node.kind)](*_choices(node, a, b))
 
 
 @reference(kinds.SelectV2)
@@ -181,7 +182,7 @@ def compare(node: Node[kinds.Comparison], a: Array, b: Array) -> Array:
                 Multiplier.of(tensor.scale)(centred(tensor, values) << node.kind.LEFT_SHIFT)
                 for tensor, values in ((first, a), (second, b))
             )
-    return _UFUNCS[type(node.kind)](a, b)
+    return UFUNCS[type(node.kind)](a, b)
 
 
 @reference(kinds.AddN)

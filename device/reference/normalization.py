@@ -71,14 +71,22 @@ def _int16_tables() -> tuple[Array, Array]:
     )
 
 
-def _softmax_int16(node: Node[kinds.Softmax], x: Array) -> Array:
-    exp_table, inverse_table = _int16_tables()
+def int16_exponentials(node: Node[kinds.Softmax], distances: Array) -> Array:
+    """The 16-bit Q0 exponential for each distance below the row's maximum."""
     multiplier = Multiplier.of(node.input.scale * node.kind.beta / (10 / 65535))
-    exponentials = interpolate(exp_table, fixed_point.saturate(multiplier(-_distances(x, node.kind.axis)) + 32767, 16))
+    return interpolate(_int16_tables()[0], fixed_point.saturate(multiplier(-distances) + 32767, 16))
+
+
+def int16_inverses(normalised: Array) -> Array:
+    """2**16 / normalised as 16-bit Q0, for values in 2**16..2**17."""
+    return interpolate(_int16_tables()[1], fixed_point.saturate(normalised - (3 << 15), 16))
+
+
+def _softmax_int16(node: Node[kinds.Softmax], x: Array) -> Array:
+    exponentials = int16_exponentials(node, _distances(x, node.kind.axis))
     total = exponentials.sum(node.kind.axis, keepdims=True)
     length = fixed_point.bit_length(total)
-    normalised = ((total << 18 >> length) + 1) >> 1
-    inverse = interpolate(inverse_table, fixed_point.saturate(normalised - (3 << 15), 16))
+    inverse = int16_inverses(((total << 18 >> length) + 1) >> 1)
     return np.clip(rounding_shift(exponentials * inverse, length - 1), 0, 32767)
 
 

@@ -82,7 +82,7 @@ def rsqrt(node: Node[kinds.Rsqrt], x: Array) -> Array:
         return tabulated(node, lambda real: np.where(real > 0, 1 / np.sqrt(real), ceiling), x)
     steps = centred(node.input, x)
     mantissa, exponent = fixed_point.inverse_sqrt(steps)
-    scale = Multiplier.of(1 / float(np.sqrt(np.float32(node.input.scale)) * np.float32(node.output.scale)))
+    scale = Multiplier.of(1 / (math.sqrt(node.input.scale) * node.output.scale))
     result = rescale(rescale(1, mantissa, exponent + 20), scale.mantissa, scale.exponent - 20)
     return np.where(steps > 0, store(node.output, result), greatest)
 
@@ -169,7 +169,8 @@ def hard_swish(node: Node[kinds.HardSwish], x: Array) -> Array:
     gate = fixed_point.saturate(fine << max(exponent - 1, 0), 16)
     gate = fixed_point.multiply(gate, fixed_point.narrow_mantissa(mantissa), 16)
     gate = fixed_point.saturate(gate << 1, 16) if exponent > 0 else rounding_shift(gate, -exponent)
-    mantissa, exponent = _ratio(node, 1 / 128)
+    # Unlike LiteRT's other multipliers, these two are formed in float32.
+    mantissa, exponent = Multiplier.of(np.float32(node.input.scale / 128) / np.float32(node.output.scale))
     scaled = fixed_point.multiply(fine, fixed_point.narrow_mantissa(mantissa), 16)
     product = truncating_divide((gate + 32768 >> 1) * scaled, 32768)
     return store(node.output, rounding_shift(product << max(exponent, 0), max(-exponent, 0)))
@@ -191,7 +192,7 @@ def to_float(node: Node[kinds.Dequantize], x: Array) -> Array:
 def cast(node: Node[kinds.Cast], x: Array) -> Array:
     target = node.output.dtype
     if x.dtype.kind == "c" and target.kind != "c":
-        x = x.real
+        x = np.real(x)
     if target.kind not in "iu":
         return x.astype(target)
     limits = np.iinfo(target)

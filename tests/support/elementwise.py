@@ -20,6 +20,7 @@ from .litert import (
 
 TRIALS = 24
 QUANTIZED = ("uint8", "int8", "int16")
+ALL_TYPES = (*QUANTIZED, "uint16", "int32", "uint32", "int64", "float16", "float32", "float64", "complex64", "bool")
 
 
 def trials(*key):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from nnloop.protocol import NNLoopError
-from support.elementwise import QUANTIZED, cases, compare, compare_as, every_value, random_input, run, trials
+from support.elementwise import ALL_TYPES, QUANTIZED, cases, compare, compare_as, every_value, random_input, run, trials
 from support.litert import Input, Output, Quantization, random_array, random_quantization, schema
 
 COMPARISONS = "EQUAL NOT_EQUAL GREATER GREATER_EQUAL LESS LESS_EQUAL"
@@ -187,9 +187,7 @@ def test_comparisons_with_scales_from_one_up(name):
     np.testing.assert_array_equal(run(name, inputs, Output("bool")), run(name, floats, Output("bool")))
 
 
-@pytest.mark.parametrize(
-    "dtype", "float32 float16 float64 uint8 int8 int16 uint16 int32 uint32 int64 bool complex64".split()
-)
+@pytest.mark.parametrize("dtype", ALL_TYPES)
 @pytest.mark.parametrize("name", ["SELECT", "SELECT_V2"])
 def test_select(name, dtype):
     shapes = [((2, 3, 4),) * 3, ((), (2, 3), (2, 3))]

@@ -5,11 +5,14 @@ import itertools
 import numpy as np
 import pytest
 
-from support.elementwise import QUANTIZED, cases, compare, compare_as, every_value, run, trials
+from support.elementwise import ALL_TYPES, QUANTIZED, cases, compare, compare_as, every_value, run, trials
 from support.litert import Input, Output, Quantization, random_array, random_quantization, schema
 
-FLOAT_FUNCTIONS = """ABS NEG SIGN FLOOR CEIL ROUND EXP LOG SIN COS SQRT RSQRT SQUARE RELU RELU6 RELU_N1_TO_1 RELU_0_TO_1
-    LEAKY_RELU ELU GELU LOGISTIC TANH HARD_SWISH FAKE_QUANT""".split()
+FLOAT_FUNCTIONS = [
+    *("ABS", "NEG", "SIGN", "FLOOR", "CEIL", "ROUND", "EXP", "LOG", "SIN", "COS", "SQRT", "RSQRT", "SQUARE"),
+    *("RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1", "LEAKY_RELU", "ELU", "GELU", "LOGISTIC", "TANH", "HARD_SWISH"),
+    "FAKE_QUANT",
+]
 FIXED_OUTPUTS = {
     ("LOGISTIC", "uint8"): Quantization(1 / 256, 0),
     ("LOGISTIC", "int8"): Quantization(1 / 256, -128),
@@ -88,6 +91,17 @@ def test_quantized(name, dtype):
         compare(name, [Input(values, source)], Output(dtype, result), options_for(name, rng), trial)
 
 
+@pytest.mark.parametrize(
+    ("name", "source", "result"),
+    [
+        ("HARD_SWISH", (0.08745534718036652, 0), (0.03411185368895531, -100)),
+        ("RSQRT", (0.06645231693983078, -128), (0.005936605855822563, -128)),
+    ],
+)
+def test_scales_that_tell_a_float32_multiplier_from_a_float64_one(name, source, result):
+    compare(name, [Input(every_value("int8"), Quantization(*source))], Output("int8", Quantization(*result)), trial=1)
+
+
 @pytest.mark.parametrize("name", ["LOGISTIC", "TANH"])
 @pytest.mark.parametrize("scale", [2**-13, 2**-12, 2**-11, 2**-10, 1.0005 * 2**-12, 1 / 3000])
 def test_int16_sigmoids_at_the_scales_of_recurrent_cells(name, scale):
@@ -125,6 +139,12 @@ def test_quantize_floats(dtype):
         compare("QUANTIZE", [Input(values)], Output(dtype, quantization, values.shape), trial=trial)
 
 
+@pytest.mark.parametrize("dtype", QUANTIZED)
+def test_quantize_float16(dtype):
+    rng = np.random.default_rng(4)
+    compare("QUANTIZE", [Input(random_array(rng, "float16", 2000))], Output(dtype, random_quantization(rng, dtype)))
+
+
 def test_quantize_saturates_infinities_and_takes_nan_as_zero():
     values = np.float32([-np.inf, -1e30, np.nan, 1e30, np.inf])
     assert run("QUANTIZE", [Input(values)], Output("int8", Quantization(0.5, 3))).tolist() == [-128, -128, 3, 127, 127]
@@ -132,7 +152,7 @@ def test_quantize_saturates_infinities_and_takes_nan_as_zero():
 
 @pytest.mark.parametrize(
     ("source", "target"),
-    cases({"uint8 int8": "uint8 int8", "int8": "int16", "int16": "int8 int16 int32", "int32": "int8 int16"}),
+    cases({"uint8 int8": "uint8 int8 int16", "int16": "int8 int16 int32", "int32": "int8 int16"}),
 )
 def test_requantize(source, target):
     for trial, rng in trials(source, target):
@@ -155,13 +175,10 @@ def test_dequantize_every_float16():
     compare("DEQUANTIZE", [Input(every_value("uint16").view(np.float16))], Output("float32"), tolerance=0)
 
 
-CAST_TYPES = "float32 float16 float64 uint8 int8 int16 uint16 int32 uint32 int64 bool complex64".split()
-
-
-@pytest.mark.parametrize("source", CAST_TYPES)
+@pytest.mark.parametrize("source", ALL_TYPES)
 def test_cast(source):
     rng = np.random.default_rng(3)
-    for trial, target in enumerate(CAST_TYPES):
+    for trial, target in enumerate(ALL_TYPES):
         if source == "complex64":
             values = (rng.uniform(0, 100, 50) + 1j * rng.standard_normal(50)).astype(source)
         elif source.startswith("float"):
