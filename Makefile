@@ -22,3 +22,25 @@ lint: .venv/.with-test .venv/.with-lint
 .venv/.with-%: .venv/.base
 	$(BIN)/pip install --quiet --editable '.[$*]'
 	touch $@
+
+# Ray is large and listens widely, so it has its own environment and runs in a network namespace with only loopback.
+RAY_BIN := .venv-ray/bin
+ISOLATED := unshare --map-root-user --net $(RAY_BIN)/python tests/support/isolated_ray.py
+
+.PHONY: test-ray bench-ray
+
+test-ray: .venv-ray/.ready
+	$(ISOLATED) $(RAY_BIN)/pytest tests/cluster/ray_serve.py
+
+bench-ray: .venv-ray/.ready
+	$(ISOLATED) $(RAY_BIN)/python benchmarks/doors.py
+
+.venv-ray/.ready: pyproject.toml
+	$(PYTHON) -m venv .venv-ray
+	$(RAY_BIN)/pip install --quiet --editable '.[ray,http]' psutil pytest pytest-trio
+	touch $@
+
+.PHONY: docs
+docs: .venv/.base
+	{ sed '/^| Operation |/,$$d' docs/operations.md && $(BIN)/nnloop ops --markdown; } > docs/operations.md.new
+	mv docs/operations.md.new docs/operations.md

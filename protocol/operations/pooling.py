@@ -82,6 +82,10 @@ class MaxUnpool2D(ImageKind):
     kernel: Shape = field(default=(1, 1), converter=integers)
     stride: Shape = field(default=(1, 1), converter=integers)
 
+    def check(self, node: Node[Any]) -> None:
+        super().check(node)
+        require_type(node.inputs[1], self.types, "positions")
+
     def window(self, node: Node[Any]) -> Window:
         size = node.input.shape[1:3]
         output = tuple(n * taps for n, taps in zip(size, self.kernel, strict=False))
@@ -92,7 +96,7 @@ class MaxUnpool2D(ImageKind):
         values, positions = node.inputs
         require_rank(values, 4, "input")
         require(
-            (positions.dtype, positions.shape) == (values.dtype, values.shape),
+            positions.shape == values.shape,
             f"the positions must be {values.describe()} like the input, got {positions.describe()}",
         )
         return [(values.shape[0], *self.window(node).output, values.shape[3])]

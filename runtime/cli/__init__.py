@@ -20,6 +20,7 @@ COMMANDS = (
     "demo",
     "run",
     "inspect",
+    "ops",
     "profile",
     "serve",
     "stress",
