@@ -26,6 +26,7 @@ from .boundaries import check_loop, either, formals, present, require_count, sta
 from .folding import fold, is_foldable, is_worth_folding
 from .inference import infer, trusts_declared_shapes, truth, with_attributes, within_limits, without_shape
 from .inputs import InputSpec, bind_inputs, with_default_shape
+from .lists import with_gathered_lists
 from .liveness import needed_operations, peak_bytes, renumbered, without_unread_constants
 
 MAX_VISITS = 2 * MAX_OPERATIONS
@@ -142,8 +143,8 @@ class _Graph:
                 self._visit(scope, operation)
         self._bring_home(scope)
         operations = needed_operations(self._operations, source.results)
-        graph = evolve(source, tensors=tuple(self._tensors), operations=tuple(operations))
-        within(len(operations), MAX_OPERATIONS, "the number of operations")
+        graph = with_gathered_lists(evolve(source, tensors=tuple(self._tensors), operations=tuple(operations)))
+        within(len(graph.operations), MAX_OPERATIONS, "the number of operations")
         within(len(graph.tensors), MAX_TENSORS, "the number of tensors")
         within(peak_bytes(graph), MAX_ARENA_BYTES, "the size in bytes of the tensors that are alive at once")
         return without_unread_constants(graph)

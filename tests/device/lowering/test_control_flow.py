@@ -74,6 +74,38 @@ def test_a_loop_with_its_count_as_an_input_stays_a_static_loop(count):
         assert all(graph.tensors[index].is_static for index in graph.outputs)
 
 
+def set_row_by_slices(body, rows, row, at):
+    def vector(first, second):
+        return body.apply("PACK", [first, np.int32(second)], Output("int32"), schema.PackOptionsT(2))
+
+    following = body.apply("ADD", [at, np.int32(1)], Output("int32"))
+    before = body.apply("SLICE", [rows, np.int32([0, 0]), vector(at, -1)], Output("float32"))
+    after = body.apply("SLICE", [rows, vector(following, 0), np.int32([-1, -1])], Output("float32"))
+    return body.apply("CAST", [body.apply("CONCATENATION", [before, row, after], like(X))], like(X))
+
+
+def set_row_by_update(body, rows, row, at):
+    corner = body.apply("PACK", [at, np.int32(0)], Output("int32"), schema.PackOptionsT(2))
+    return body.apply("DYNAMIC_UPDATE_SLICE", [rows, row, corner], like(X))
+
+
+@pytest.mark.parametrize("count", [3, 5])
+@pytest.mark.parametrize("set_row", [set_row_by_slices, set_row_by_update])
+def test_the_list_that_an_unrolled_loop_fills_is_gathered_once(set_row, count):
+    def step(body, x, rows):
+        row = body.apply("MUL", [x, X], like(X))
+        return [row, set_row(body, rows, row, body.inputs[0])]
+
+    start = np.arange(15, dtype=np.float32).reshape(5, 3)
+    main, x, rows = subgraph(X, start)
+    results, called = counting_loop(main, np.int32(count), [(x, X), (rows, start)], step)
+    main.outputs = results[1:]
+    content = tflite_file(main, *called)
+    assert_matches_litert(content, main.values)
+    if count == len(start):
+        assert kinds(content) == ["MUL"] * 5 + ["CONCATENATION"]
+
+
 def test_a_loop_too_long_to_unroll_stays(monkeypatch):
     monkeypatch.setattr(specializer, "MAX_UNROLLED_OPERATIONS", 20)
     content, inputs = looping(np.int32(30))
