@@ -87,10 +87,14 @@ def non_max_suppression(node: Node[ops.NonMaxSuppression], *inputs: Array) -> li
     if kind.sigma:
         taken, scores = suppress_softly(boxes, scores, kind.limit, reduce)
     else:
-        taken = suppress(boxes, kind.iou_threshold, kind.limit)
+        taken = np.array(suppress(boxes, kind.iou_threshold, kind.limit), np.intp)
         scores = scores[taken]
-    unused = kind.limit - len(taken) if kind.padded else 0
-    lists = [np.pad(values, (0, unused)) for values in (candidates[taken].astype(np.int32), scores)]
+    # LiteRT drops a box that it has taken by its overlap with itself, so it takes an empty one again and again.
+    empty = np.flatnonzero((boxes[taken, 2:] - boxes[taken, :2]).prod(1) <= 0)
+    if len(empty) and kind.iou_threshold > 0:
+        repeated = np.minimum(np.arange(min(kind.limit, len(boxes))), empty[0])
+        taken, scores = taken[repeated], scores[repeated]
+    lists = [np.pad(values, (0, kind.limit - len(taken))) for values in (candidates[taken].astype(np.int32), scores)]
     return stored_outputs(node, *lists[: len(node.outputs) - 1], np.array(len(taken)))
 
 

@@ -176,7 +176,7 @@ def lsh_projection(node: Node[ops.LshProjection], seeds: Array, x: Array, weight
         return scores > 0
     count, bits = seeds.shape
     signatures = (scores > 0).reshape(count, bits) @ (1 << np.arange(bits)[::-1])
-    offsets = np.arange(count) << bits if node.kind.mode == node.kind.SPARSE_WITH_OFFSET else 0
+    offsets = np.arange(count) << bits % 32 if node.kind.mode == node.kind.SPARSE_WITH_OFFSET else 0
     return (signatures + offsets).astype(np.int32)
 
 

@@ -236,7 +236,7 @@ class DetectionPostprocessing(Detecting):
 
 @frozen
 class NonMaxSuppression(Detecting):
-    """Inputs: boxes, as any two opposite corners, and scores. The first output is indexes; the last, their count."""
+    """Inputs: boxes, as any two opposite corners, and scores. Outputs: indexes, padded with zeros; last, their count."""
 
     required_inputs: ClassVar[int] = 2
     max_inputs: ClassVar[int | None] = 2
@@ -245,8 +245,6 @@ class NonMaxSuppression(Detecting):
     score_threshold: float = field(default=0.0, converter=real)
     sigma: float = field(default=0.0, converter=real)
     """If positive, an overlap below the threshold multiplies a score by exp(-overlap**2 / (2 * sigma))."""
-    padded: bool = field(default=True, converter=flag)
-    """Fill the outputs with zeros to `limit` places, which LiteRT does if the limit is a constant."""
 
     def shapes(self, node: Node[Any]) -> Sequence[Shape]:
         boxes, scores = node.inputs
@@ -254,7 +252,7 @@ class NonMaxSuppression(Detecting):
         require_shape(scores, boxes.shape[:1], "scores")
         require(self.limit >= 0, f"the limit cannot be negative, got {self.limit}")
         require(self.sigma >= 0, f"sigma cannot be negative, got {self.sigma}")
-        return [(self.limit if self.padded else UNKNOWN,)] * (len(node.outputs) - 1) + [()]
+        return [(self.limit,)] * (len(node.outputs) - 1) + [()]
 
 
 @kind("NON_MAX_SUPPRESSION_V4")

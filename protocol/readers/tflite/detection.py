@@ -3,7 +3,7 @@
 import numpy as np
 from attrs import evolve
 
-from ...graph import Operation
+from ...graph import KINDS, Operation
 from ...operations import detection
 from ...status import require
 from .registry import builtin, custom
@@ -40,9 +40,5 @@ def _detection_postprocess(source: SourceOperator) -> Operation:
 
 @builtin("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
 def _non_max_suppression(source: SourceOperator) -> Operation:
-    soft = source.name == detection.NonMaxSuppressionV5.name
-    kind = (detection.NonMaxSuppressionV5 if soft else detection.NonMaxSuppressionV4)(
-        padded=source.input(2).is_constant
-    )
-    sigma = {"sigma": 5} if soft else {}
-    return source.operation(kind, None, limit=2, iou_threshold=3, score_threshold=4, **sigma)
+    sigma = {"sigma": 5} if source.name == detection.NonMaxSuppressionV5.name else {}
+    return source.operation(KINDS[source.name](), None, limit=2, iou_threshold=3, score_threshold=4, **sigma)

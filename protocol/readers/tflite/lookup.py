@@ -28,7 +28,9 @@ def _one_hot(source: SourceOperator) -> Operation:
 
 @builtin("LSH_PROJECTION")
 def _lsh_projection(source: SourceOperator) -> Operation:
-    return source.operation(lookup.LshProjection(source.options(tflite.LSHProjectionOptions).Type()))
+    mode = source.options(tflite.LSHProjectionOptions).Type()
+    sparse = mode == tflite.LSHProjectionType.SPARSE
+    return source.operation(lookup.LshProjection(lookup.LshProjection.SPARSE_WITH_OFFSET if sparse else mode))
 
 
 @builtin("BUCKETIZE")
