@@ -25,7 +25,9 @@ class _Arena:
     def __init__(self, program: NativeProgram, kernels: Sequence[int], crew: int) -> None:
         memory = allocate(program.arena_bytes + MAX_THREADS * program.scratch_bytes, program.arena_bytes)
         base = memory.ctypes.data
-        operands = program.operand_offsets + np.where(program.operand_in_weights, program.weights.array.ctypes.data, base)
+        operands = program.operand_offsets + np.where(
+            program.operand_in_weights, program.weights.array.ctypes.data, base
+        )
 
         calls = np.zeros((len(kernels), len(CallField)), np.int64)
         calls[:, CallField.KERNEL] = kernels

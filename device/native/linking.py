@@ -3,7 +3,7 @@
 import functools
 import threading
 
-_lock = threading.Lock()  # LLVM's global context is not safe to share
+llvm_lock = threading.Lock()  # LLVM's global context is not safe to share
 
 
 @functools.cache
@@ -20,7 +20,7 @@ class Library:
     def __init__(self, content: bytes) -> None:
         import llvmlite.binding as llvm
 
-        with _lock:
+        with llvm_lock:
             initialize_llvm()
             machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine()
             self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)

@@ -1,0 +1,69 @@
+"""From a schedule of tasks to a native program."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...protocol.graph import Subgraph
+from ...protocol.limits import MAX_ARENA_BYTES, within
+from ..native.abi import MAX_THREADS, SLACK_BYTES
+from ..native.memory import AlignedBytes
+from ..native.program import Call, NativeProgram, Port
+from .codegen import assemble, define
+from .driver import driver_object
+from .ir import I32
+from .kernel import Kernel
+from .lowering import Schedule
+from .memory_plan import WeightStore, plan_arena
+from .vector import Vectors
+from .views import Buffer, View
+
+_INSTRUCTIONS_FOR_A_THREAD = 12_000
+"""Less work than this does not repay handing it to another core."""
+
+
+def build_program(graph: Subgraph, schedule: Schedule, vectors: Vectors) -> NativeProgram:
+    names: dict[str, str] = {}
+    declarations: set[str] = set()
+    weights = WeightStore()
+    calls: list[Call] = []
+    operands: list[tuple[Buffer | None, int]] = []  # a buffer of the arena, or None for the weights; and a byte offset
+    moments = [[view.buffer for view in schedule.sources]]
+    scratch_bytes = 0
+
+    for task in schedule.tasks:
+        kernel = Kernel(vectors)
+        task.emit(kernel)
+        kernel.code.leave(kernel.code.constant(I32, 0))
+        name = names.setdefault(kernel.code.text, f"kernel{len(names)}")
+        declarations |= kernel.code.declarations
+        scratch_bytes = max(scratch_bytes, kernel.scratch_bytes)
+        pieces = max(1, min(kernel.work, MAX_THREADS, int(kernel.instructions // _INSTRUCTIONS_FOR_A_THREAD)))
+        calls.append(Call(name, len(operands), kernel.work, pieces, task.operations, task.fault))
+        for buffer, offset in kernel.operands:
+            offset *= buffer.dtype.itemsize
+            operands.append((buffer, offset) if buffer.data is None else (None, weights.offset(buffer) + offset))
+        moments.append([buffer for buffer, _ in kernel.operands if buffer.data is None])
+
+    places, arena_bytes = plan_arena([*moments, [view.buffer for view in schedule.results]])
+    within(arena_bytes, MAX_ARENA_BYTES, "the memory that one execution needs, in bytes,")
+
+    def ports(indexes: Sequence[int], views: Sequence[View]) -> tuple[Port, ...]:
+        return tuple(
+            Port(places[view.buffer] + view.offset * view.dtype.itemsize, graph.tensors[index].dtype, view.shape)
+            for index, view in zip(indexes, views, strict=True)
+        )
+
+    signature = "i32 @{}(ptr %operands, i64 %begin, i64 %end, ptr %scratch)"
+    return NativeProgram(
+        driver=driver_object(),
+        kernels=assemble([define(signature.format(name), body) for body, name in names.items()], declarations, vectors),
+        weights=AlignedBytes(weights.content()),
+        calls=tuple(calls),
+        operand_offsets=np.array([offset + (places[buffer] if buffer else 0) for buffer, offset in operands], np.int64),
+        operand_in_weights=np.array([buffer is None for buffer, _ in operands], np.bool_),
+        arena_bytes=arena_bytes,
+        scratch_bytes=scratch_bytes + SLACK_BYTES,
+        sources=ports(graph.sources, schedule.sources),
+        results=ports(graph.results, schedule.results),
+    )

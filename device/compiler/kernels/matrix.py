@@ -1,0 +1,259 @@
+"""Direct convolution without padding, which is also every matrix product.
+
+A tile is some pixels by some vectors of output channels, held in registers. The taps of a kernel row are one run of
+contiguous input. Each step takes the next 32 bits of every pixel's run (one float, or four bytes), broadcasts them,
+and multiplies them with a vector of weights for each vector of channels.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Self
+
+import numpy as np
+from attrs import evolve, frozen
+
+from ....protocol.graph import Array, Shape
+from ..ir import F32, I32, Index, Pointer, Value
+from ..kernel import Kernel
+from ..tiles import Grid, advance, box, ceil_div, locate, store_tile
+from ..vector import Vectors
+from ..views import View, coalesced_shape
+from .channels import ChannelConstants, Columns
+from .weighted import WeightedTask, in_parts
+
+_L1_SHARE = 32 << 10
+_L2_SHARE = 128 << 10
+_UNROLLED_STEPS = 4
+
+
+@frozen
+class _Runs:
+    """The input that one output pixel reads: runs of `length` elements, on a grid."""
+
+    counts: Shape
+    strides: Shape
+    length: int
+    depth: int
+    """Elements in a step."""
+
+    @property
+    def steps_each(self) -> int:
+        return ceil_div(self.length, self.depth)
+
+    @property
+    def steps(self) -> int:
+        return math.prod(self.counts) * self.steps_each
+
+    @property
+    def offsets(self) -> Array:
+        """Where each step starts."""
+        return box(*self.counts, self.steps_each) @ (*self.strides, self.depth)
+
+    def merging(self, pixels: int, pixel_stride: int) -> "_Runs":
+        return evolve(self, length=self.length + (pixels - 1) * pixel_stride)
+
+
+@frozen(eq=False, kw_only=True)
+class Matrix(WeightedTask):
+    """`inputs[0]` is an image. Weights that arrive at run time are `inputs[1]`, [batch, step, channel, depth]."""
+
+    filter: Array | None = None
+    """[output channel, height, width, input channel]"""
+    stride: Shape = (1, 1)
+    dilation: Shape = (1, 1)
+
+    def accepts_inputs(self) -> bool:
+        return self.inputs[0].has_dense_rows and all(view.is_dense for view in self.inputs[1:])
+
+    def band(self, first: int, last: int) -> Self | None:
+        if self.filter is None:
+            return None
+        end = (last - 1) * self.stride[0] + (self.filter.shape[1] - 1) * self.dilation[0] + 1
+        rows = self.inputs[0].slice(1, first * self.stride[0], end)
+        return evolve(self.map_output(lambda view: view.slice(1, first, last)), inputs=(rows,))
+
+    def emit(self, kernel: Kernel) -> None:
+        _Generator(self, kernel).emit()
+
+
+class _Generator:
+    def __init__(self, task: Matrix, kernel: Kernel) -> None:
+        self.kernel, image = kernel, task.inputs[0]
+        self.is_float = image.dtype.kind == "f"
+        self.word = F32 if self.is_float else I32
+        channels = task.output.shape[3]
+
+        # Pixel axes that follow on in every view become one, so that tiles need not stop at the end of a row.
+        batch, row, column = image.strides[:3]
+        corners = evolve(
+            image, shape=task.output.shape[:3], strides=(batch, row * task.stride[0], column * task.stride[1])
+        )
+        pixels = corners.shape
+        if task.filter is not None:
+            pixels = (1, 1, *coalesced_shape(pixels, [corners, task.output, *task.loads]))[-3:]
+        self.task = task.map_output(lambda view: view.reshaped(*pixels, channels))
+        self.corners = corners.reshaped(*pixels)
+
+        runs = _runs(task, 1 if self.is_float else kernel.vectors.dot_depth)
+        # Merged pixels meet each other's inputs with weights of zero, which would spread a float's infinities.
+        may_merge = not self.is_float and task.filter is not None and self.corners.strides[2] > 0
+        self.columns, rows, width = _choose_tile(kernel.vectors, self.corners, channels, runs, may_merge)
+        self.runs = runs.merging(self.columns.merged, self.corners.strides[2])
+        self.grid = Grid(pixels, (1, rows, width * self.columns.merged))
+        self.pixels = box(1, rows, width) * (1, 1, self.columns.merged)
+        self.constants = ChannelConstants(kernel, self.columns)
+
+        self.bias = task.bias
+        self.parts: list[Array] = []
+        if task.filter is not None:
+            self.bias = task.initial_sums(
+                kernel, task.filter.sum(axis=(1, 2, 3), dtype=None if self.is_float else np.int64)
+            )
+            dtype = task.filter.dtype if self.is_float else kernel.vectors.dot_weights
+            self.parts = [self._packed(part, runs.length) for part in in_parts(task.filter, dtype)]
+
+    def _packed(self, weights: Array, run_length: int) -> Array:
+        """As [block, step, vector, lane] of 32-bit words."""
+        columns, runs = self.columns, self.runs
+        spread = np.zeros(
+            (columns.merged, len(weights), math.prod(runs.counts), runs.steps_each * runs.depth), weights.dtype
+        )
+        for pixel in range(columns.merged):
+            start = pixel * self.corners.strides[2]
+            spread[pixel, :, :, start : start + run_length] = weights.reshape(len(weights), -1, run_length)
+        words = spread.view(np.int32).reshape(-1, runs.steps)
+        return np.ascontiguousarray(words[columns.numbers].transpose(0, 3, 1, 2))
+
+    def emit(self) -> None:
+        kernel, columns = self.kernel, self.columns
+        count = len(self.pixels)
+        kernel.instructions = self.grid.size * columns.blocks * count * columns.vectors * (2 * self.runs.steps + 10)
+        with self._tiles_and_blocks() as (tile, block):
+            origin = self.grid.origin(tile)
+            per_lane = self.constants.of_block(block)
+            source = locate(kernel, self.corners, origin)
+            sums = [lanes(self.bias, self.bias.dtype) for lanes in per_lane] * count
+            sums = self._sum_runs(sums, source, *self._weights(origin, block))
+            if len(self.parts) > 1:
+                sums = self._sum_outliers(sums, source, block)
+            for vector, lanes in enumerate(per_lane):  # a vector at a time, so that few constants are live
+                sums[vector :: columns.vectors] = [
+                    self.task.finished(kernel, s, lanes) for s in sums[vector :: columns.vectors]
+                ]
+            store_tile(kernel, self.task, [*origin, columns.start(block)], columns.cells(self.pixels), sums.__getitem__)
+
+    @contextmanager
+    def _tiles_and_blocks(self) -> Iterator[tuple[Index, Index]]:
+        """Unless all the weights stay in L1, each block's are used on as many tiles as stay in L2."""
+        kernel, code, tiles, blocks = self.kernel, self.kernel.code, self.grid.size, self.columns.blocks
+        weight_bytes = 4 * self.runs.steps * self.columns.numbers.size
+        image, output = self.task.inputs[0], self.task.output
+        image_bytes = image.size * image.dtype.itemsize
+        share_blocks = blocks > tiles if tiles < 4 else blocks > 3 and weight_bytes > 2 * (image_bytes + output.size)
+        kernel.work = blocks if share_blocks else tiles
+        first_block, last_block = (kernel.begin, kernel.end) if share_blocks else (0, blocks)
+        first, last = (0, tiles) if share_blocks else (kernel.begin, kernel.end)
+        chunk = max(1, _L2_SHARE * tiles // image_bytes)
+
+        if weight_bytes <= _L1_SHARE or blocks == 1:
+            with code.loop(first, last) as tile, code.loop(first_block, last_block) as block:
+                yield tile.index, block.index
+        elif chunk >= tiles:
+            with code.loop(first_block, last_block) as block, code.loop(first, last) as tile:
+                yield tile.index, block.index
+        else:
+            with code.loop(0, (last - first + chunk - 1) // chunk) as part, code.loop(first_block, last_block) as block:
+                start = code.index(first + part.index * chunk)
+                with code.loop(start, (start + chunk).minimum(last)) as tile:
+                    yield tile.index, block.index
+
+    def _weights(self, origin: Sequence[Index], block: Index) -> tuple[Pointer, int]:
+        """Where the block's weights start, and the words from one step's to the next."""
+        if self.parts:
+            packed = self.parts[0]
+            return self.kernel.table(packed).cast(self.word) + block * packed[0].size, packed[0, 0].size
+        weights = self.task.inputs[1]
+        start = locate(self.kernel, weights, [origin[0] if weights.shape[0] > 1 else 0, 0, self.columns.start(block)])
+        return start.cast(self.word), weights.shape[2]
+
+    def _step(self, sums: Sequence[Value], source: Pointer, weights: Pointer) -> list[Value]:
+        vectors = self.kernel.vectors
+        factors = [(weights + vector * vectors.lanes).load(vectors.lanes) for vector in range(self.columns.vectors)]
+        totals, result = iter(sums), []
+        for offset in self.pixels @ self.corners.strides:
+            word = (source + offset).cast(self.word).load().splat(vectors.lanes)
+            for factor, total in zip(factors, totals, strict=False):
+                result.append(word.multiply_add(factor, total) if self.is_float else vectors.dot(total, word, factor))
+        return result
+
+    def _sum_runs(self, sums: list[Value], source: Pointer, weights: Pointer, step_words: int) -> list[Value]:
+        runs = self.runs
+        axes = [*zip(runs.counts, runs.strides, strict=True), (runs.steps_each, runs.depth)]
+        # Short inner axes are unrolled, and the rest become loops.
+        looped = next(n for n in range(len(axes) + 1) if math.prod(size for size, _ in axes[n:]) <= _UNROLLED_STEPS)
+        unrolled = math.prod(size for size, _ in axes[looped:])
+        loops = []
+        with ExitStack() as stack:
+            for level, (size, stride) in enumerate(axes[:looped]):
+                loops.append(stack.enter_context(self.kernel.code.loop(0, size, sums)))
+                sums, index = loops[-1].values, loops[-1].index
+                source = advance(source, [index], [stride])
+                weights += index * (step_words * math.prod(size for size, _ in axes[level + 1 :]))
+            for step, offset in enumerate(runs.offsets[:unrolled]):
+                sums = self._step(sums, source + offset, weights + step * step_words)
+            for loop in loops:
+                loop.values = sums
+        return sums
+
+    def _sum_outliers(self, sums: list[Value], source: Pointer, block: Index) -> list[Value]:
+        """Repeat the few steps whose weights did not fit one part."""
+        kernel, rest = self.kernel, np.concatenate(self.parts[1:], axis=1)
+        blocks, steps = np.nonzero(rest.any(axis=(2, 3)))
+        starts = kernel.table(np.searchsorted(blocks, np.arange(len(rest) + 1)), np.int64) + block
+        offsets = kernel.table(self.runs.offsets[steps % self.runs.steps], np.int64)
+        weights = kernel.table(rest[blocks, steps])
+        with kernel.code.loop(starts.load(), (starts + 1).load(), sums, may_be_empty=True) as extra:
+            found = source + (offsets + extra.index).load()
+            extra.values = self._step(extra.values, found, weights + extra.index * rest[0, 0].size)
+        return extra.values
+
+
+def _runs(task: Matrix, depth: int) -> _Runs:
+    image = task.inputs[0]
+    channels = image.shape[3]
+    height, width = (1, 1) if task.filter is None else task.filter.shape[1:3]
+    down, across = image.strides[1] * task.dilation[0], image.strides[2] * task.dilation[1]
+    if across != channels and width > 1:
+        return _Runs((height, width), (down, across), channels, depth)
+    if down != width * channels and height > 1:
+        return _Runs((height,), (down,), width * channels, depth)
+    return _Runs((), (), height * width * channels, depth)
+
+
+def _choose_tile(
+    vectors: Vectors, corners: View, channels: int, runs: _Runs, may_merge: bool
+) -> tuple[Columns, int, int]:
+    """The columns, rows and (merged) pixels in a row that take the fewest cycles on a core with two multipliers."""
+    _, height, width = corners.shape
+    spare = 1 if runs.depth != 2 else 2
+
+    def cycles(choice: tuple[Columns, int, int]) -> float:
+        columns, rows, across = choice
+        pixels, count = rows * across, columns.vectors
+        steps = runs.merging(columns.merged, corners.strides[2]).steps
+        in_l1 = 4 * steps * count * vectors.lanes <= _L1_SHARE
+        # A step is bound by its multiplies, its loads, the latency of a multiply, or weights coming from L2.
+        step = max(pixels * count / 2, (pixels + count) * 0.55, 4, 0 if in_l1 else 2.5 * count) + 0.3
+        stores = pixels * ceil_div(count, 4) * (1 if columns.blocks > 1 else 0.5)
+        tiles = ceil_div(height, rows) * ceil_div(width, across * columns.merged) * columns.blocks
+        return tiles * (steps * step + 2.5 * pixels * count + stores + 12)
+
+    choices = [
+        (columns, rows, across)
+        for columns in Columns.choices(channels, vectors.lanes, 8, width if may_merge else 1)
+        for most in [min(24, vectors.registers - spare - columns.vectors) // columns.vectors or 1]
+        for across in range(1, min(most, width // columns.merged) + 1)
+        for rows in range(1, (min(height, most // across) if 2 * across * columns.merged >= width else 1) + 1)
+    ]
+    return min(choices, key=cycles)
