@@ -1,13 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test vectors test-arm lint
 
 demo: .venv/.base
 	$(BIN)/nnloop demo
 
 test: .venv/.with-test
 	$(BIN)/pytest -n auto
+
+vectors: .venv/.with-test
+	NNLOOP_COMPILED_VECTORS=1 $(BIN)/pytest -n auto tests/runtime/models/test_vectors.py
+
+test-arm: .venv/.base
+	tests/arm.sh
 
 lint: .venv/.with-test .venv/.with-lint
 	$(BIN)/ruff check .

@@ -13,6 +13,8 @@ _ROUNDER = 1.5 * 2**23
 _LN2_HIGH = 0.693359375
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _MANTISSA_BITS, _EXPONENT_BIAS = 23, 127
+_GELU_VANISHES = -13.0
+"""Below this the gate stops shrinking, so the factor beside it must stop growing."""
 
 
 def _fit(function: Callable[[float], float], degree: int, low: float, high: float) -> Sequence[float]:
@@ -73,11 +75,11 @@ def elu(x: Value, alpha: float) -> Value:
 def gelu(x: Value, approximate: bool) -> Value:
     if approximate:
         factor = 2 * math.sqrt(2 / math.pi)
-        return x * logistic(x * (x * x).multiply_add(0.044715 * factor, factor))
+        return x.maximum(_GELU_VANISHES) * logistic(x * (x * x).multiply_add(0.044715 * factor, factor))
     distance = (abs(x) * math.sqrt(0.5)).minimum(9.3)
     t = 2 / (distance + 2)
     tail = t * _polynomial(t, _SCALED_ERFC) * _exp_plus(-distance * distance, 0) * 0.5
-    return x * (x < 0).select(tail, 1 - tail)
+    return x.maximum(_GELU_VANISHES) * (x < 0).select(tail, 1 - tail)
 
 
 def log(x: Value) -> Value:

@@ -99,7 +99,9 @@ class Depthwise(SlidingTask):
             words = np.zeros((rows, places[..., 0].max() + 1, *part.shape[1:], depth), dtype)
             words[np.arange(rows)[:, None], places[..., 0], :, :, places[..., 1]] = part
             words = words.view(np.int32)[..., 0]
-            taps += [_Tap(*map(int, at), words[tuple(at)]) for at in np.argwhere(words.any(axis=3))]
+            taps += [
+                _Tap(row, line, x, words[row, line, x]) for row, line, x in np.argwhere(words.any(axis=3)).tolist()
+            ]
         return taps
 
     def _choose_tile(self, kernel: Kernel, rows: int, taps: int) -> tuple[Columns, int]:

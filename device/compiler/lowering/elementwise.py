@@ -29,7 +29,7 @@ _ARITHMETIC: dict[type[Kind], Callable[..., Value]] = {
     binary.Maximum: lambda a, b: b.differs(b).select(b, a.maximum(b)),
     binary.Minimum: lambda a, b: b.differs(b).select(b, a.minimum(b)),
     binary.SquaredDifference: lambda a, b: (a - b) * (a - b),
-    unary.Abs: abs,
+    unary.Abs: Value.__abs__,
     unary.Neg: operator.neg,
     unary.Square: lambda x: x * x,
 }

@@ -95,7 +95,8 @@ class _IntegerCell:
 def _lstm(lowering: Lowering, node: Node[Lstm]) -> list[View]:
     kind, lstm = node.kind, node.kind.tensors(node)
     arithmetic = _RealCell(node) if node.input.is_float else _IntegerCell(node)
-    weights, recurrent, bias = (np.concatenate([gate[n].value for gate in lstm.gates.values()]) for n in range(3))
+    by_role = zip(*((gate.weights, gate.recurrent, gate.bias) for gate in lstm.gates.values()), strict=True)
+    weights, recurrent, bias = (np.concatenate([tensor.value for tensor in tensors]) for tensors in by_role)
     batch, units, depth = kind.batch(lstm.x, None), len(bias) // 4, lstm.x.shape[-1]
     steps = lstm.x.size // depth // batch
     by_time: Callable[[View], View] = (
