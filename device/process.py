@@ -5,6 +5,7 @@ It has a process group of its own: Ctrl-C reaches only the parent, which can the
 the child is stopped, the kernel hangs the child up.
 """
 
+import contextlib
 import os
 import pickle
 import signal
@@ -14,6 +15,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 from ..protocol.status import ErrorStatus, NNLoopError
@@ -72,23 +74,18 @@ class Child:
     def close(self) -> None:
         """For the thread that asks."""
         self.kill()
-        try:
+        with self._socket, contextlib.suppress(OSError):  # half a question may still be buffered
             self._stream.close()
-        except OSError:
-            pass  # half a question was still buffered
-        finally:
-            self._socket.close()
 
 
 def _environment() -> dict[str, str]:
     """The parent's import path without the user's own folders, and no BLAS threads beside ours."""
-    own = {"", os.getcwd()} if sys.flags.safe_path else {"", os.getcwd(), sys.path[0]}
-    path = os.pathsep.join(entry for entry in sys.path if entry not in own or entry in _listed_path())
-    return {**os.environ, "PYTHONPATH": path, "OPENBLAS_NUM_THREADS": "1"}
-
-
-def _listed_path() -> list[str]:
-    return [os.path.abspath(entry) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
+    own = {"", os.curdir, "" if sys.flags.safe_path else sys.path[0]}
+    with contextlib.suppress(FileNotFoundError):
+        own.add(os.getcwd())
+    own.discard(str(Path(__file__).parents[2]))  # nnloop itself may be installed beside the script
+    path = [*(str(entry) for entry in sys.path if entry not in own), *filter(None, [os.environ.get("PYTHONPATH")])]
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(path), "OPENBLAS_NUM_THREADS": "1"}
 
 
 def inherited_descriptors() -> list[int]:

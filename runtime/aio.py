@@ -70,9 +70,11 @@ class _Model(Mirror):
         loop_timeout: float | None = None,
     ) -> Result:
         model = self._target
-        if loop_timeout is None and (result := model.run_if_quick(inputs, timeout, priority)):
+        if loop_timeout is None and (outcome := model.run_if_quick(inputs, timeout, priority)):
             await asyncio.sleep(0)  # a loop of quick calls must not starve other tasks
-            return result
+            if isinstance(outcome, Result):
+                return outcome
+            raise outcome
         return await self._door.call(submission(model, inputs, monotonic_ns(), timeout, priority, loop_timeout))
 
 

@@ -53,8 +53,10 @@ class _Model(Mirror):
         loop_timeout: float | None = None,
     ) -> Result:
         model = self._target
-        if loop_timeout is None and (result := model.run_if_quick(inputs, timeout, priority)):
-            return result
+        if loop_timeout is None and (outcome := model.run_if_quick(inputs, timeout, priority)):
+            if isinstance(outcome, Result):
+                return outcome
+            raise outcome
         if timeout is None and (result := run_directly(model, inputs, priority, loop_timeout)):
             return result
         return self._door.block(submission(model, inputs, monotonic_ns(), timeout, priority, loop_timeout))

@@ -74,9 +74,9 @@ class LoadedStep:
         if on_device_ns < QUICK_NS and self.may_be_quick and self._probation < 0:
             self.quick, self.overruns = True, 0
 
-    def overran(self) -> None:
+    def ran_on_the_spot(self, on_device_ns: int) -> None:
         """One slow run on the spot may be the host's doing. Several in a row send the step back to the workers."""
-        self.overruns += 1
+        self.overruns = self.overruns + 1 if on_device_ns > QUICK_NS else 0
         if self.overruns >= _OVERRUNS:
             self.quick, self._probation = False, _PROBATION_RUNS
 

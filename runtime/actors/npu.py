@@ -7,7 +7,7 @@ import weakref
 from collections import deque
 from collections.abc import Mapping, Sequence
 
-from ...device import Device, Executable, RunControl
+from ...device import Device, Executable, LayerSpan, RunControl
 from ...device.contract import CustomFunction
 from ...device.npu.link import RAN, RUN, Fault, Load, Window
 from ...protocol.graph import Array
@@ -68,7 +68,7 @@ class NpuActor(Actor):
 
     def _worker_identity(self) -> tuple[int, int]:
         service = self._supervisor.service
-        return (service.child.pid,) * 2 if service else super()._worker_identity()
+        return (service.child.pid, service.child.pid) if service else super()._worker_identity()
 
 
 class _RemoteExecutable(Executable):
@@ -105,7 +105,7 @@ class _RemoteExecutable(Executable):
             control.spans += extra
         return [view.copy() for view in self._outputs], on_device
 
-    def _exchange(self, service: Service, message: bytes) -> tuple[int, list | NNLoopError | None]:
+    def _exchange(self, service: Service, message: bytes) -> tuple[int, list[LayerSpan] | NNLoopError | None]:
         descriptor = service.runs.fileno()
         service.due = time.monotonic() + self._patience
         try:
@@ -113,6 +113,7 @@ class _RemoteExecutable(Executable):
             if not (reply := os.read(descriptor, RAN.size)):
                 raise EOFError
             on_device, has_extra = RAN.unpack(reply)
+            service.has_served = True
             return on_device, service.runs.recv() if has_extra else None
         except (OSError, EOFError):
             raise self._unavailable(self._supervisor.lose(service)) from None

@@ -6,6 +6,7 @@ safe to use even from a finaliser.
 """
 
 import logging
+import math
 import os
 import threading
 import time
@@ -30,7 +31,7 @@ _TICK_SECONDS = 0.05
 _PING_SECONDS = 0.5
 _START_SECONDS = 60.0
 _STABLE_SECONDS = 0.25
-"""A process that served for this long did not die of starting."""
+"""A process that ran a step, or was ready for this long, did not die of starting."""
 _FIRST_BACK_OFF_SECONDS = 0.05
 _MAX_BACK_OFF_SECONDS = 5.0
 _MAX_LOAD_DEATHS = 2
@@ -51,7 +52,8 @@ class Service:
         self.steps: set[int] = set()
         self.due: float | None = None
         """When the running step counts as hung."""
-        self.ready_at: float | None = None
+        self.ready_at = math.inf
+        self.has_served = False
         self.trouble: str | None = None
 
     @property
@@ -149,7 +151,7 @@ class Supervisor:
             self.lose(service)
             service.child.close()
             self.service = self._current = None
-            self._schedule_restart(service.ready_at is not None and now - service.ready_at > _STABLE_SECONDS)
+            self._schedule_restart(service.has_served or now - service.ready_at > _STABLE_SECONDS)
 
     def _schedule_restart(self, was_stable: bool) -> None:
         self._early_deaths = 0 if was_stable else self._early_deaths + 1

@@ -37,10 +37,9 @@ def run_directly(
         if form is None or not form.is_chain or dispatcher.recorder is not None:
             return None
         result = _run_chain(model, form, arrays, Priority.parse(priority), loop_seconds(loop_timeout), received_ns)
-    except Exception:
-        if dispatcher.is_closing:
-            raise closed() from None
-        raise
+    except Exception as error:
+        failure = dispatcher.count_failure(closed() if dispatcher.is_closing else error)
+        raise failure from failure.__cause__
     finally:
         dispatcher.off_loop.pop()
     dispatcher.succeeded += 1

@@ -23,7 +23,6 @@ from ...device.process import as_failure
 from ...protocol.results import Output, Result, StepDone, step_map
 from ...protocol.status import ErrorStatus, NNLoopError
 from ..actors import Actor, Job
-from ..actors.actor import QUICK_NS
 from ..scheduling import Admission, Deadlines, FairQueue
 from ..timeline import Inference, Recorder, StepRun
 from ..timeline import Network as Structure
@@ -267,10 +266,7 @@ class Dispatcher:
                 self._post(request, job, step.actor)
         for job in quick:
             job.step.actor.run(job, self._control)
-            if job.on_device_ns > QUICK_NS:
-                job.step.overran()
-            else:
-                job.step.overruns = 0
+            job.step.ran_on_the_spot(job.on_device_ns)
             self._job_ended(job)
 
     def _post(self, request: Request, job: Job, actor: Actor) -> None:

@@ -10,7 +10,6 @@ from typing import Any, TypedDict, Unpack
 import trio
 
 from ...device import RunControl
-from ...device.process import as_failure
 from ...protocol.limits import within
 from ...protocol.results import Event, Priority, Result
 from ...protocol.status import NNLoopError, invalid
@@ -116,13 +115,13 @@ class PreparedModel:
         `on_event(tag, event)` is called for each step and output before that. With an `owner` from `open_owner`, the
         inputs are not copied and overload is an error; without one, they are copied and the request waits for room.
         """
+        if session is None and on_event is None and loop_timeout is None and not (owner and owner.is_closed):
+            outcome = self.run_if_quick(inputs, timeout, priority, received_ns)
+            if outcome is not None:
+                notify(on_done, tag, outcome)
+                return None
         dispatcher = self.dispatcher
         try:
-            if session is None and on_event is None and loop_timeout is None and not (owner and owner.is_closed):
-                result = self.run_if_quick(inputs, timeout, priority, received_ns)
-                if result is not None:
-                    notify(on_done, tag, result)
-                    return None
             received_ns = received_ns or monotonic_ns()
             owner = owner or self.embedded
             network = self.network(owner)
@@ -153,8 +152,13 @@ class PreparedModel:
         dispatcher.receive(request)
         return None if request.network is None else request
 
-    def run_if_quick(self, inputs: Any, timeout: Any, priority: Any, received_ns: int | None = None) -> Result | None:
-        """From any thread: run a usual request now, if that is cheaper than queueing it. Every call counts here."""
+    def run_if_quick(
+        self, inputs: Any, timeout: Any, priority: Any, received_ns: int | None = None
+    ) -> Result | NNLoopError | None:
+        """From any thread: run a plainly valid request now, if that is cheaper than queueing it.
+
+        This is all that a tiny model's caller pays, so it is written out flat: each call would cost a few per cent.
+        """
         network, dispatcher = self._network, self.dispatcher
         if network is None or (form := network.usual) is None or (step := form.whole) is None or not step.quick:
             return None
@@ -168,9 +172,8 @@ class PreparedModel:
             return None
         start = monotonic_ns()
         received_ns = received_ns or start
-        deadline_ns = None if timeout is None else received_ns + duration(timeout, "timeout") * 1e9
-        if deadline_ns is not None and start >= deadline_ns:
-            raise missed_deadline(timeout)
+        if timeout is not None and not (type(timeout) in (float, int) and start - received_ns < timeout * 10**9):
+            return None
         try:
             if form.initial_state:
                 outputs, on_device = step.executable.run(inputs + form.initial_state, _ALONE)
@@ -178,21 +181,17 @@ class PreparedModel:
             else:
                 outputs, on_device = step.executable.run(inputs, _ALONE)
         except Exception as error:
-            raise as_failure(error) from error.__cause__
+            return dispatcher.count_failure(error)
         end = monotonic_ns()
-        in_driver = end - start
         actor = step.actor
         actor.executed += 1
-        actor.busy_ns += in_driver
-        # Time in the driver may be another thread's turn with the GIL.
-        if on_device > QUICK_NS:
-            step.overran()
-        else:
-            step.overruns = 0
-        if deadline_ns is not None and end > deadline_ns:
-            raise missed_deadline(timeout)
+        actor.busy_ns += end - start
+        if on_device > QUICK_NS or step.overruns:
+            step.ran_on_the_spot(on_device)
+        if timeout is not None and end - received_ns > timeout * 10**9:
+            return dispatcher.count_failure(missed_deadline(timeout))
         dispatcher.succeeded += 1
-        record = (0, CPU, on_device, in_driver, start - received_ns, step.modelled_us, 0, None)
+        record = (0, CPU, on_device, end - start, start - received_ns, step.modelled_us, 0, None)
         return Result(outputs, (record,), end - received_ns)
 
 

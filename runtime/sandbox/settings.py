@@ -32,7 +32,7 @@ class Limits:
     model_bytes: int = field(default=2**33, validator=_positive)
     """The size of the different models together."""
     sessions: int = field(default=4096, validator=_positive)
-    forms: int = field(default=32, validator=_positive)
+    forms: int = field(default=16, validator=_positive)
     """Compiled forms kept for each model whose shapes or parameters arrive with the request."""
 
 

@@ -1,7 +1,6 @@
 """Checking a request against a model's inputs, before anything is queued."""
 
 from collections.abc import Mapping, Sequence
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -16,11 +15,13 @@ Inputs = Sequence[Any] | Mapping[str, Any]
 """Arrays in the model's order or by name. None is an omitted input."""
 
 _NAMES_SHOWN = 16
+_NUMBERS = (float, int, np.floating, np.integer)
+_FOREVER = 1e9
 
 
 def duration(value: Any, name: str) -> float:
-    if (type(value) is float or (isinstance(value, Real) and not isinstance(value, bool))) and value >= 0:
-        return float(min(value, 1e9))
+    if isinstance(value, _NUMBERS) and not isinstance(value, bool) and value >= 0:
+        return float(min(value, _FOREVER))
     raise invalid(f"{name}: expected seconds, 0 or more, got {value!r:.60}")
 
 
