@@ -34,18 +34,24 @@ VELA_SYSTEMS = {
     "ethos-u55-128": ("Ethos_U55_High_End_Embedded", "Shared_Sram"),
     "ethos-u65-256": ("Ethos_U65_High_End", "Dedicated_Sram_384KB"),
 }
-NPU_CONSTANTS = (
-    "driver.step_overhead_us",
-    "npu.layer_overhead_us",
-    "npu.mac_efficiency",
-    "npu.depthwise_efficiency",
-    "npu.dram_bytes_per_cycle",
-    "npu.tensor_elements_per_cycle",
-    "npu.shader_elements_per_cycle",
-)
-CPU_CONSTANTS = ("cpu.macs_per_cycle", "cpu.depthwise_macs_per_cycle", "cpu.cycles_per_element")
-PRIOR_WEIGHT = 0.05
-"""Holds a constant that the data says little about near where it started."""
+# Each fitted constant, with a first guess and the most that the hardware allows. The guesses, and not the shipped
+# values, start every fit, so that a model that is left out has no part in it.
+NPU_CONSTANTS = {
+    "driver.step_overhead_us": (80, 140),
+    "npu.layer_overhead_us": (4, 20),
+    "npu.mac_efficiency": (0.4, 0.6),  # VGG16, the densest published model, reaches 0.59
+    "npu.depthwise_efficiency": (0.02, 1),
+    "npu.dram_bytes_per_cycle": (4, 12.8),
+    "npu.tensor_elements_per_cycle": (1.5, 3),
+    "npu.shader_elements_per_cycle": (0.25, 4),
+}
+CPU_CONSTANTS = {
+    "cpu.macs_per_cycle": (4, 16),
+    "cpu.depthwise_macs_per_cycle": (1, 2),
+    "cpu.cycles_per_result": (8, 30),
+}
+PRIOR_WEIGHT = 0.2
+"""Holds a constant that the data says little about near its first guess."""
 
 
 def greedy_plan(content, profile):
@@ -105,7 +111,8 @@ def layers(arguments):
                 subject = [one for one in plan.operations if names[one.index].startswith(SUBJECT)]
                 cycles = vela_cycles(arguments.vela, content, profile)
                 ours = sum(one.cost.microseconds * clock for one in subject if one.device == profile)
-                theirs = sum(cycles.get(one.index, 0) for one in subject)
+                # Vela loses the index of some operations that it rewrites.
+                theirs = sum(cycles.get(index, 0) for index in (None, *(one.index for one in subject)))
                 # Both may find an operation free, so a microsecond is added to each.
                 ratios.append((ours + clock) / (theirs + clock))
             print(f"  {family.__name__:24} {summary(ratios)}", flush=True)
@@ -125,7 +132,7 @@ def with_constants(profile, keys, values):
     return profile
 
 
-def least_squares(residuals, start):
+def least_squares(residuals, start, most):
     """Gauss-Newton on the logarithms of positive constants."""
     origin = np.log(start)
     point, step = origin.copy(), 0.05
@@ -134,7 +141,7 @@ def least_squares(residuals, start):
         slopes = np.array([(residuals(np.exp(point + step * unit)) - here) / step for unit in np.eye(len(point))]).T
         system = np.vstack([slopes, PRIOR_WEIGHT * np.eye(len(point))])
         target = np.concatenate([-here, PRIOR_WEIGHT * (origin - point)])
-        point += np.linalg.lstsq(system, target)[0].clip(-0.5, 0.5)
+        point = np.minimum(point + np.linalg.lstsq(system, target)[0].clip(-0.5, 0.5), np.log(most))
     return np.exp(point)
 
 
@@ -142,14 +149,23 @@ def fit_profile(name, keys, models, column):
     """Fit `keys` to one column of the published latencies."""
     profile = load_profile(name)
 
+    listed = [name, "cpu"] if column == "vsi_npu" else ["cpu"]
+    steps = {model: partition(model, resolve_devices(listed), "greedy").steps for _, model, _ in models}
+
+    def step_us(device, graph, step):
+        costs = (device.cost(graph.node(graph.operations[position])).microseconds for position in step.positions)
+        return device.step_overhead_us + device.transfer_us(step.input_bytes + step.output_bytes) + sum(costs)
+
     def ratios(values, chosen):
         npu, cpu = resolve_devices([NpuDevice(with_constants(profile, keys, values)), "cpu"])
-        devices = [npu, cpu] if column == "vsi_npu" else [cpu]
-        times = [partition(model, devices, "greedy").modelled_us / 1000 for _, model, _ in chosen]
+        times = [
+            sum(step_us(cpu if step.device == "cpu" else npu, model.main, step) for step in steps[model]) / 1000
+            for _, model, _ in chosen
+        ]
         return np.array(times) / [getattr(latencies, column) for *_, latencies in chosen]
 
     def fitted(chosen):
-        return least_squares(lambda values: np.log(ratios(values, chosen)), shipped)
+        return least_squares(lambda values: np.log(ratios(values, chosen)), *zip(*keys.values(), strict=True))
 
     shipped = [getattr(getattr(profile, section), key) for section, key in (key.split(".") for key in keys)]
     print(f"{name}, {column}:")

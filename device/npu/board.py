@@ -20,7 +20,9 @@ class BoardCpu:
     macs_per_cycle: float
     depthwise_macs_per_cycle: float
     cycles_per_element: float
-    """For each result of a convolution, and each element of a simple operation."""
+    """For each element of a simple operation."""
+    cycles_per_result: float
+    """For each result of a convolution, a pool or a matrix product."""
     complex_cycles_per_element: float
     float_slowdown: float
     """Of multiplications in floating point or 16 bits."""
@@ -36,7 +38,7 @@ class BoardCpu:
             rate = self.macs_per_cycle if sort is Sort.DENSE else self.depthwise_macs_per_cycle
             slowdown = self.float_slowdown if node.input.dtype.itemsize > 1 else 1
             results = sum(tensor.size for tensor in known(node.outputs))
-            compute = amount * slowdown / rate + results * self.cycles_per_element
+            compute = amount * slowdown / rate + results * self.cycles_per_result
             compute /= 1 + (self.cores - 1) * self.parallel_efficiency
         elif sort is Sort.COPY:
             # A transposition moves one element at a time; the others move runs.

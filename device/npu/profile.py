@@ -33,11 +33,11 @@ class Driver:
 
 @frozen
 class Capacity:
-    """What a model must fit in, where the board sets a limit."""
+    """What a model must fit in, with 0 for a memory that the board does not have."""
 
-    sram_kib: int | None = None
-    flash_kib: int | None = None
-    dram_kib: int | None = None
+    sram_kib: int = at_least(0, default=0)
+    flash_kib: int = at_least(0, default=0)
+    dram_kib: int = at_least(0, default=0)
 
 
 @frozen

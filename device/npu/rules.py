@@ -46,8 +46,8 @@ class Rule:
     @property
     def allowed(self) -> str:
         limits = (
-            " or ".join(map(_shown, self.one_of)),
-            self.none_of and f"anything but {' or '.join(map(_shown, self.none_of))}",
+            _either(self.one_of),
+            self.none_of and f"anything but {_either(self.none_of)}",
             self.min is not None and f"at least {self.min}",
             self.max is not None and f"at most {self.max}",
         )
@@ -108,7 +108,7 @@ def first_refusal(table: dict[str, tuple[Rule, ...]], node: Node[Any]) -> Refusa
     rules = table.get(name)
     if rules is None:
         name = f"custom {node.kind.code}" if isinstance(node.kind, Custom) else node.operation.type
-        return Refusal("operation", name, f"the {len(table)} that the profile lists")
+        return Refusal("operator", name, f"the profile's {len(table)}")
     for rule in rules:
         if refusal := rule.refusal(node):
             return refusal
@@ -121,6 +121,11 @@ def _words(name: str) -> str:
 
 def _shown(value: Any) -> str:
     return str(value).lower() if isinstance(value, bool) else f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def _either(values: tuple[Any, ...]) -> str:
+    shown = [_shown(value) for value in values]
+    return " or ".join(filter(None, (", ".join(shown[:-1]), *shown[-1:])))
 
 
 def _check_operations(names: tuple[str, ...], key: str) -> None:

@@ -23,6 +23,8 @@ from .work import Sort, known, steps, traffic, work
 
 _ON_CONVOLUTION_CORES = {"ADD", "SUB"}
 _ON_TENSOR_PROCESSORS = {"LOGISTIC", "TANH", "HARD_SWISH", "LEAKY_RELU", "PRELU", "ABS", "QUANTIZE"}
+_COMPLEX_STEPS = 4
+"""An interpolation or a transcendental function, in simple operations."""
 _LAYERS_IN_A_RECURRENT_STEP = 3
 """Two products and the gates."""
 
@@ -41,7 +43,9 @@ class Vip:
     """Multiplications in each lane and cycle."""
     outputs_per_cycle: int
     """Results that leave the cores together, so output channels are padded to a multiple of it."""
-    sram_kib: int
+    largest_kernel: int
+    """The longest side that the cores take."""
+    cache_kib: int
     dram_bytes_per_cycle: float
     mac_efficiency: float = at_least(0.001, 1)
     depthwise_efficiency: float = at_least(0.001, 1)
@@ -49,6 +53,7 @@ class Vip:
     tensor_macs_per_cycle: float
     shader_elements_per_cycle: float
     shader_macs_per_cycle: float
+    """Both for 32 bits; the shader does four times as much of 8."""
     layer_overhead_us: float = at_least(0)
 
     def cost(self, node: Node[Any]) -> Cost:
@@ -56,22 +61,23 @@ class Vip:
         if sort is Sort.RELABEL:
             return Cost(0.0, "memory")
         narrow = all(tensor.dtype.itemsize == 1 for tensor in (*node.inputs[:1], node.output))
+        packing = 4 if narrow else 1
         layers, waste, moved = 1, 0.0, self._dram_bytes(node)
         if isinstance(kind, Recurrent):
             layers = _LAYERS_IN_A_RECURRENT_STEP * steps(node)
         if sort is Sort.COPY or (narrow and (isinstance(kind, Clamp) or kind.name in _ON_TENSOR_PROCESSORS)):
             cycles = amount / self.tensor_elements_per_cycle
         elif sort is Sort.COMPLEX:
-            cycles = amount / self.shader_macs_per_cycle
+            cycles = amount * _COMPLEX_STEPS / (self.shader_elements_per_cycle * packing)
         elif sort is Sort.SIMPLE:
             on_cores = narrow and kind.name in _ON_CONVOLUTION_CORES
-            cycles = amount / (self.outputs_per_cycle if on_cores else self.shader_elements_per_cycle)
+            cycles = amount / (self.outputs_per_cycle if on_cores else self.shader_elements_per_cycle * packing)
         elif not narrow:
             cycles = amount / self.shader_macs_per_cycle
         elif isinstance(kind, Pool):
             cycles = node.input.size / self.tensor_elements_per_cycle
-        elif isinstance(kind, BatchMatmul) or not all(tensor.is_constant for tensor in node.inputs[1:2]):
-            cycles = amount / self.shader_elements_per_cycle  # the cores read only weights that were packed ahead
+        elif not self._suits_cores(node):
+            cycles = amount / (self.shader_macs_per_cycle * packing)
         elif isinstance(kind, Convolution) or (isinstance(kind, FullyConnected) and kind.rows(node) > 1):
             cycles, waste = self._convolution(node)
         else:
@@ -80,10 +86,18 @@ class Vip:
         time = layers * self.layer_overhead_us + max(cycles, memory) / self.clock_mhz
         return Cost(time, "memory" if memory > cycles or sort is Sort.COPY else "compute", waste)
 
+    def _suits_cores(self, node: Node[Any]) -> bool:
+        """They read only weights that were packed ahead, and kernels up to a size."""
+        if isinstance(node.kind, Convolution):
+            window = node.kind.window(node)
+            if any(taps > self.largest_kernel * step for taps, step in zip(window.kernel, window.stride, strict=True)):
+                return False
+        return not isinstance(node.kind, BatchMatmul) and all(tensor.is_constant for tensor in node.inputs[1:2])
+
     def _dram_bytes(self, node: Node[Any]) -> int:
         moved = traffic(node)
         weights = min(moved, sum(tensor.nbytes for tensor in known(node.inputs) if tensor.is_constant))
-        return moved if moved - weights > self.sram_kib * 1024 else weights
+        return moved if moved - weights > self.cache_kib * 1024 else weights
 
     def _convolution(self, node: Node[Any]) -> tuple[float, float]:
         """Cycles, and the share of the multipliers' work that is padding."""

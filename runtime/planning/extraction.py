@@ -2,6 +2,7 @@
 
 from attrs import evolve
 
+from ...device.lowering.liveness import renumbered
 from ...protocol.graph import OMITTED, Model, Subgraph
 from ...protocol.operations.control import ControlFlow
 from .plan import Step
@@ -19,22 +20,14 @@ def step_model(specialised: Model, step: Step) -> Model:
     touched = (tensor for operation in operations for tensor in (*operation.reads, *operation.outputs))
     numbers = {tensor: number for number, tensor in enumerate(dict.fromkeys((*step.inputs, *touched)))}
 
-    def renumbered(tensors: tuple[int, ...]) -> tuple[int, ...]:
-        return tuple(OMITTED if tensor == OMITTED else numbers[tensor] for tensor in tensors)
+    def place(tensor: int) -> int:
+        return OMITTED if tensor == OMITTED else numbers[tensor]
 
     main = Subgraph(
         tensors=tuple(graph.tensors[tensor] for tensor in numbers),
-        operations=tuple(
-            evolve(
-                operation,
-                inputs=renumbered(operation.inputs),
-                outputs=renumbered(operation.outputs),
-                deferred={name: renumbered(tensors) for name, tensors in operation.deferred.items()},
-            )
-            for operation in operations
-        ),
-        inputs=renumbered(step.inputs),
-        outputs=renumbered(step.outputs),
+        operations=tuple(renumbered(operation, place) for operation in operations),
+        inputs=tuple(map(place, step.inputs)),
+        outputs=tuple(map(place, step.outputs)),
         name=graph.name,
     )
     needed, unvisited = {specialised.entry: main}, [main]

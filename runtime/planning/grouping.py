@@ -12,6 +12,9 @@ from .workload import Group, Workload
 
 Levels = list[list[Group]]
 
+_WORTHWHILE_OVERLAP = 0.1
+"""One more NPU step adds to the modelled sum, so the overlap must be this share of the whole to justify it."""
+
 
 def levels_of(work: Workload, assignment: Sequence[int]) -> Levels:
     level_of: list[int] = []
@@ -53,6 +56,7 @@ def merge_steps(work: Workload, levels: Levels, keep_overlap: bool) -> Levels:
 def split_branches(work: Workload, levels: Levels) -> list[Group]:
     """Cut from each step the branch that the next level does not wait for, where the overlap repays one more step."""
     groups: list[Group] = []
+    worth_paying_for = _WORTHWHILE_OVERLAP * work.total(flattened(levels))
     for level, above in zip(levels, [*levels[1:], []], strict=False):
         for group in level:
             waiting = [other for other in above if other.device != group.device]
@@ -64,7 +68,8 @@ def split_branches(work: Workload, levels: Levels) -> list[Group]:
             branch = Group(group.device, [task for task in group.tasks if task not in needed])
             if trunk.tasks and branch.tasks:
                 price = work.total([trunk, branch]) - work.time(group)
-                if min(work.time(branch) - price, work.total(waiting)) > price:
+                overlap = min(work.time(branch) - price, work.total(waiting))
+                if overlap > (price + worth_paying_for if price > 1e-6 else 0):
                     groups += [trunk, branch]
                     continue
             groups.append(group)

@@ -92,3 +92,5 @@ class Pass(NamedTuple):
     weight_bytes: int = 0
     """As compressed."""
     repeats: int = 1
+    interleaved: bool = False
+    """Whether it alternates with another pass, under which its traffic is hidden."""

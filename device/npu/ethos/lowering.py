@@ -18,7 +18,7 @@ from ....protocol.operations.resize import Resize, ResizeNearestNeighbor
 from ...contract import Cost
 from ..work import Sort, steps, work
 from .hardware import BRICK, Map, Pass, Unit, Volume
-from .layout import TABLES, Layout, volume
+from .layout import Layout, volume
 from .timing import time_pass
 
 _WEIGHT_SAMPLE = 4096
@@ -90,10 +90,9 @@ class _Lowering:
         rate = self.rates.multiply if source.itemsize == 2 and unit is not Unit.POOL else self.rates.plain
         return Pass(unit, (source,), output, max(rate, self.least_rate), **details)
 
-    def copy(self, source: Map, output: Map, size: Volume | None = None, table: bool = False) -> Pass:
+    def copy(self, source: Map, output: Map, size: Volume | None = None) -> Pass:
         size = size or output.volume
-        rate = self.rates.table if table else self.rates.plain
-        return Pass(Unit.POOL, (source._replace(volume=size),), output._replace(volume=size), rate)
+        return Pass(Unit.POOL, (source._replace(volume=size),), output._replace(volume=size), self.rates.plain)
 
     def elementwise(self, rate: float, output: Map, *inputs: Map, repeats: int = 1) -> Pass:
         rate = self.rates.int32 if inputs[0].itemsize == 4 else rate
@@ -160,9 +159,11 @@ class _Lowering:
         source = self.input._replace(volume=left, linear=True)
         products = Map(left, 4, external=self.layout.npu.activations == "external", linear=True)
         column = self.inputs[1]._replace(volume=(1, 1, 1))
-        yield self.elementwise(self.rates.multiply, products, source, column, repeats=columns)
+        yield self.elementwise(self.rates.multiply, products, source, column, repeats=columns)._replace(
+            interleaved=True
+        )
         sums = self.output._replace(volume=(*left[:2], 1), linear=True)
-        yield self.sliding(Unit.CHANNEL_SUM, products._replace(itemsize=1), sums, repeats=columns)
+        yield self.sliding(Unit.CHANNEL_SUM, products._replace(itemsize=1), sums, repeats=columns, interleaved=True)
 
     def pool(self) -> Iterator[Pass]:
         window = self.kind.window(self.node)
@@ -178,7 +179,7 @@ class _Lowering:
         node, rates, (source, slopes) = self.node, self.rates, self.inputs
         alpha, inner = node.inputs[1], self.layout.scratch(self.output.volume, source.itemsize)
         if alpha.is_constant and alpha.size and alpha.value.min() == alpha.value.max():
-            yield self.copy(source, self.output, table=True)
+            yield self.copy(source, self.output)
             return
         yield self.elementwise(rates.multiply, inner, source, slopes)
         if alpha.is_constant and alpha.size and (float(alpha.value.max()) - alpha.zero_point) * alpha.scale <= 1:
@@ -214,7 +215,7 @@ class _Lowering:
             0, per_row, per_row, per_row._replace(volume=(1, 1, 1), external=True), repeats=_SOFTMAX_ROW_PASSES
         )
         yield self.elementwise(0, inner, inner, sums)
-        yield self.elementwise(0, inner, sums)
+        yield self.elementwise(0, inner, Map((1, 1, depth), 4, external=True, linear=True), sums)
         yield self.elementwise(0, self.output, inner, sums)
 
     def along_rows(self, source: Map, rows: int, length: int, depth: int, unit: Unit = Unit.POOL) -> Iterator[Pass]:
@@ -312,7 +313,7 @@ class _Lowering:
             yield self.product(state, weights.recurrent, gate, repeats=count)
         cell = state._replace(itemsize=2)
         yield self.elementwise(self.rates.table, gate, gate, gate, repeats=8 * count)
-        yield self.copy(gate, gate, table=True)._replace(repeats=3 * count)
+        yield self.copy(gate, gate)._replace(repeats=3 * count)
         yield self.copy(cell, cell)._replace(repeats=4 * count)
 
     def other(self) -> Iterator[Pass]:
@@ -324,4 +325,4 @@ class _Lowering:
             return
         # What the hardware has no pass for is estimated as a copy for each time that an output element is touched.
         touches = max(amount // max(self.node.output.size, 1), 1) if sort is not Sort.RELABEL else 1
-        yield self.copy(self.input, self.output, table=self.kind.name in TABLES)._replace(repeats=touches)
+        yield self.copy(self.input, self.output)._replace(repeats=touches)

@@ -53,9 +53,9 @@ def time_pass(npu: EthosU, job: Pass) -> Timing:
     if 0 in job.output.volume or any(0 in source.volume for source in job.inputs):
         return Timing(0, 0)
     block, input_block = _choose_blocks(npu, job)
-    if job.unit in (Unit.ELEMENTWISE, Unit.TRANSPOSE):
-        return _stream(npu, job, block)
-    return _slide(npu, job, block, input_block)
+    streams = job.unit in (Unit.ELEMENTWISE, Unit.TRANSPOSE)
+    timing = _stream(npu, job, block) if streams else _slide(npu, job, block, input_block)
+    return timing._replace(memory=0) if job.interleaved else timing
 
 
 def _is_kernel_first(job: Pass) -> bool:
@@ -107,7 +107,7 @@ def _choose_blocks(npu: EthosU, job: Pass) -> tuple[Volume, Volume]:
     # Four KiB hold the output and the activation table.
     scores = np.where(needed_kib <= npu.buffer_kib - 4, fetched, np.inf)
     if job.unit is not Unit.ELEMENTWISE:
-        scores = scores * (1 - depths * 1e-9 * (volume[0] * volume[1] <= 16))
+        scores = scores * (1 - depths * 1e-9 * (volume[0] * volume[1] <= 256))  # a tie on a small plane goes to depth
     at = np.unravel_index(scores.argmin(), scores.shape)
     block = (int(heights[at[1], 0]), int(widths[at[2]]), int(depths[at[0], 0, 0]))
     depth = _input_depth(job) if job.unit in _MIXING else block[2]
@@ -145,7 +145,7 @@ def _stream(npu: EthosU, job: Pass, block: Volume) -> Timing:
     buses[output.external] += _transfer(npu, output, block, output.stored, writing=True)
     for source in job.inputs:
         if math.prod(source.volume) > 1:
-            buses[source.external] += _transfer(npu, source, block, source._replace(volume=output.volume).stored)
+            buses[source.external] += _transfer(npu, source, block, output.stored)
     if job.unit is Unit.TRANSPOSE:
         return Timing(0, max(buses) + _memory(npu, job.inputs[0]).read_latency)
     waiting = max(_block_time(npu, output, block, True), *(_block_time(npu, source, block) for source in job.inputs))
