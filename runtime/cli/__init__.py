@@ -7,6 +7,7 @@ function: every module listed here is loaded for `--help`.
 """
 
 import importlib
+import io
 import sys
 from collections.abc import Sequence
 from typing import Annotated
@@ -19,6 +20,8 @@ from .mistakes import report_mistake
 COMMANDS = (
     "demo",
     "run",
+    "plan",
+    "diff",
     "inspect",
     "ops",
     "profile",
@@ -66,6 +69,8 @@ def _application() -> typer.Typer:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and give its exit status."""
     arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a label need not fit the terminal's encoding
     try:
         return typer.main.get_command(_application()).main(arguments, "nnloop", standalone_mode=False) or 0
     except BaseException as error:
