@@ -236,7 +236,7 @@ class DetectionPostprocessing(Detecting):
 
 @frozen
 class NonMaxSuppression(Detecting):
-    """Inputs: boxes, as any two opposite corners, and scores. Outputs: indexes, padded with zeros; last, their count."""
+    """Inputs: boxes, as two opposite corners, and scores. Outputs: indexes, padded with zeros; last, their count."""
 
     required_inputs: ClassVar[int] = 2
     max_inputs: ClassVar[int | None] = 2

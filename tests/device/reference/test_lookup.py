@@ -73,7 +73,7 @@ def test_sparse_to_dense(rng, dtype, indexes, shape, values):
     assert_operator_matches("SPARSE_TO_DENSE", operands, Output(dtype), schema.SparseToDenseOptionsT(), tolerance=0)
 
 
-@pytest.mark.parametrize("dtype", NUMBERS)
+@pytest.mark.parametrize("dtype", [*NUMBERS, "float16"])
 def test_embedding_lookup(rng, dtype):
     table, output = tensor_and_output(rng, dtype, (6, 2, 3))
     assert_operator_matches("EMBEDDING_LOOKUP", [Input(ints([5, 0, 2, 2])), table], output, tolerance=0)
@@ -86,7 +86,7 @@ def test_embedding_lookup_dequantises(rng, dtype, scales):
     assert_operator_matches("EMBEDDING_LOOKUP", [Input(ints([5, 0, 2])), table], Output("float32"), tolerance=0)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "uint8", "int32"])
+@pytest.mark.parametrize("dtype", [*NUMBERS, "bool", "float16", "complex64"])
 @pytest.mark.parametrize("shape", [(4,), (4, 3)])
 def test_hashtable_lookup(rng, dtype, shape):
     table, output = tensor_and_output(rng, dtype, shape)

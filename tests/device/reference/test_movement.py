@@ -20,7 +20,8 @@ from support.litert import (
 
 COMMON = ["float32", "uint8", "int8", "int32"]
 NUMBERS = [*COMMON, "int16", "int64"]
-ALL = [*NUMBERS, "bool"]
+REAL = [*NUMBERS, "bool", "float16"]
+ALL = [*REAL, "complex64"]
 
 
 class Case:
@@ -225,35 +226,35 @@ def matrix_set_diag(case):
 
 
 OPERATORS = {
-    "RESHAPE": (reshape, [*ALL, "float16"]),
+    "RESHAPE": (reshape, ALL),
     "SQUEEZE": (squeeze, ALL),
     "EXPAND_DIMS": (expand_dims, ALL),
     "TRANSPOSE": (transpose, ALL),
-    "CONCATENATION": (concatenation, [*ALL, "uint32"]),
+    "CONCATENATION": (concatenation, [*REAL, "uint32"]),
     "PACK": (pack, [*NUMBERS, "uint32"]),
-    "UNPACK": (unpack, [*COMMON, "int16", "bool"]),
-    "SPLIT": (split, [*COMMON, "int16"]),
+    "UNPACK": (unpack, [*COMMON, "int16", "bool", "float16"]),
+    "SPLIT": (split, NUMBERS),
     "SPLIT_V": (split_v, NUMBERS),
     "SLICE": (slice_, ALL),
     "STRIDED_SLICE": (strided_slice, ALL),
-    "PAD": (pad, NUMBERS),
-    "PADV2": (padv2, NUMBERS),
-    "MIRROR_PAD": (mirror_pad, NUMBERS),
-    "TILE": (tile, [*COMMON, "int64", "bool"]),
-    "REVERSE_V2": (reverse_v2, ALL),
+    "PAD": (pad, REAL),
+    "PADV2": (padv2, REAL),
+    "MIRROR_PAD": (mirror_pad, ALL),
+    "TILE": (tile, ALL),
+    "REVERSE_V2": (reverse_v2, REAL),
     "REVERSE_SEQUENCE": (reverse_sequence, ["float32", "uint8", "int16", "int32", "int64"]),
     "BROADCAST_TO": (broadcast_to, ALL),
     "BROADCAST_ARGS": (broadcast_args, ["int32", "int64"]),
     "DEPTH_TO_SPACE": (depth_to_space, [*COMMON, "int64"]),
     "SPACE_TO_DEPTH": (space_to_depth, [*COMMON, "int64"]),
-    "SPACE_TO_BATCH_ND": (space_to_batch_nd, NUMBERS),
-    "BATCH_TO_SPACE_ND": (batch_to_space_nd, NUMBERS),
+    "SPACE_TO_BATCH_ND": (space_to_batch_nd, ALL),
+    "BATCH_TO_SPACE_ND": (batch_to_space_nd, ALL),
     "SHAPE": (shape_of, ALL),
     "RANK": (rank, ALL),
     "ZEROS_LIKE": (zeros_like, ["float32", "int32", "int64"]),
-    "FILL": (fill, ["float32", "float16", "int8", "int16", "int32", "int64", "bool"]),
+    "FILL": (fill, ALL),
     "RANGE": (range_, ["float32", "int32", "int64"]),
-    "DYNAMIC_UPDATE_SLICE": (dynamic_update_slice, ["float32", "int8", "int32", "int64", "bool"]),
+    "DYNAMIC_UPDATE_SLICE": (dynamic_update_slice, ALL),
     "MATRIX_DIAG": (matrix_diag, NUMBERS),
     "MATRIX_SET_DIAG": (matrix_set_diag, NUMBERS),
 }
@@ -326,7 +327,10 @@ def test_concatenation_rescales_uint8(seed):
     assert_operator_matches("CONCATENATION", parts, output, schema.ConcatenationOptionsT(1))
 
 
-@pytest.mark.parametrize(("source", "target"), [("float32", "int32"), ("uint32", "uint8"), ("int16", "uint32")])
+@pytest.mark.parametrize(
+    ("source", "target"),
+    [("float32", "int32"), ("uint32", "uint8"), ("int16", "uint32"), ("int64", "float16"), ("complex64", "int8")],
+)
 def test_bitcast(source, target):
     assert_operator_matches("BITCAST", [Input(random_array(np.random.default_rng(0), source, (3, 2)))], Output(target))
 
