@@ -12,7 +12,8 @@ from .ir import Value
 from .lanes import Lanes
 from .views import View
 
-UNLIMITED = (-np.inf, np.inf)
+Limits = tuple[Any, Any]
+UNLIMITED: Limits = (-np.inf, np.inf)
 
 
 @frozen
@@ -26,7 +27,7 @@ class Load:
 class Produced:
     """What the task's own kernel computes, clamped to `limits`."""
 
-    limits: tuple[Any, Any] = UNLIMITED
+    limits: Limits = UNLIMITED
 
 
 @frozen(eq=False)
@@ -38,7 +39,7 @@ class Apply:
 Expression = Load | Produced | Apply
 
 
-def lanewise(function: Callable[..., Value], *operands: Expression, limits: tuple[Any, Any] = UNLIMITED) -> Apply:
+def lanewise(function: Callable[..., Value], *operands: Expression, limits: Limits = UNLIMITED) -> Apply:
     """Apply `function(kernel, *vectors)` to each vector of the operands, and clamp."""
 
     def apply(*lanes: Lanes) -> Lanes:

@@ -62,14 +62,18 @@ def contract_as_typed(
 
     multipliers, zero = kind.multipliers(node), stored_zero(node.output)
     mantissa, exponent = split_multiplier(multipliers)
-    bounds = np.abs(offsets) + 255 * 255 * (node.inputs[1].size // len(offsets))
+    input_zero, axis = stored_zero(node.input), kind.weights_channel_axis()
+    weights = np.moveaxis(centred_weights(node), axis, 0).reshape(len(offsets), -1)
+    raising = np.maximum(weights, 0).sum(axis=1, dtype=np.int64)
+    sinking = weights.sum(axis=1, dtype=np.int64) - raising
+    least = offsets - input_zero * raising + (255 - input_zero) * sinking
+    greatest = offsets + (255 - input_zero) * raising - input_zero * sinking
 
     def finish(part: Any) -> Finish:
         if kind.rounding(node) is Rounding.FLOAT64:
             return float64_rescaler(multipliers[part], zero)
-        return rescaler(mantissa[part], exponent[part], zero, limits[0], bounds[part])
+        return rescaler(mantissa[part], exponent[part], zero, limits, (least[part], greatest[part]))
 
-    input_zero = stored_zero(node.input)
     return contract(
         data, Sums(node.output.dtype, offsets, View.constant(input_zero, np.uint8), input_zero, finish, limits)
     )

@@ -217,18 +217,20 @@ def _as_linear_form(lowering: Lowering, node: Node[Any]) -> View | None:
 def _scaled(lowering: Lowering, node: Node[Any]) -> View:
     """The arithmetic of the reference, step by step."""
     kind, zero = node.kind, stored_zero(node.output)
-    low, _ = stored_limits(node.output, getattr(kind, "activation", Activation.NONE))
+    limits = stored_limits(node.output, getattr(kind, "activation", Activation.NONE))
 
     def compute(kernel: Kernel, a: Value, b: Value) -> Value:
         a, b = a - stored_zero(node.inputs[0]), b - stored_zero(node.inputs[1])
         if isinstance(kind, binary.Mul):
-            return rescale(kernel, a * b, kind.multiplier(node), zero, low)
+            return rescale(kernel, a * b, kind.multiplier(node), zero, limits)
         if isinstance(kind, binary.Prelu):
             positive, negative = kind.multipliers(node)
-            return (a >= 0).select(rescale(kernel, a, positive, low=0), rescale(kernel, a * b, negative)) + zero
+            return (a >= 0).select(
+                rescale(kernel, a, positive, zero, (zero, limits[1])), rescale(kernel, a * b, negative, zero, limits)
+            )
         scale = kind.common_scale(node)
         a, b = rescale(kernel, a << scale.left_shift, scale.first), rescale(kernel, b << scale.left_shift, scale.second)
-        return rescale(kernel, _ARITHMETIC[type(kind)](a, b), scale.output, zero, low)
+        return rescale(kernel, _ARITHMETIC[type(kind)](a, b), scale.output, zero, limits)
 
     return _apply(lowering, node, compute)
 

@@ -260,9 +260,7 @@ def _by_late_matrix(lowering: Lowering, node: Node[Any]) -> View:
         stored_limits(node.output, node.kind.activation),
     )
     by_float64 = node.kind.rounding(node) is Rounding.FLOAT64
-    finish = (
-        float64_rescaler(multiplier, zero) if by_float64 else rescaler(*split_multiplier(multiplier), zero, limits[0])
-    )
+    finish = float64_rescaler(multiplier, zero) if by_float64 else rescaler(*split_multiplier(multiplier), zero, limits)
 
     def corrected(kernel: Kernel, total: Value, rows: Value, columns: Value, *bias: Value) -> Value:
         total += (

@@ -25,6 +25,8 @@ class Portable:
     """Products that `dot` adds to a lane: four of bytes, or two of 16-bit integers."""
     dot_offset: int = 0
     """What `dot` takes off each activation."""
+    rounds_down: bool = False
+    """Whether `multiply_add_down` and `floor_to_integer` exist."""
 
     @property
     def cpu(self) -> str:
@@ -48,6 +50,13 @@ class Portable:
         """The low 32 bits of (values * factor + addend) >> shift, worked in 64 bits. `shift` is 31 or 32."""
         product = values.convert(I64) * per_lane(factor, np.int32).convert(I64)
         return ((product + per_lane(addend, np.int64)) >> shift).convert(I32)
+
+    def multiply_add_down(self, a: Value, b: Value, addend: Value) -> Value:
+        """Fused, and rounded toward minus infinity."""
+        raise NotImplementedError
+
+    def floor_to_integer(self, values: Value) -> Value:
+        raise NotImplementedError
 
     def pack_bytes(self, parts: Sequence[Value]) -> Value:
         """Four vectors as one of unsigned bytes, in order, saturating."""

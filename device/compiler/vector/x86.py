@@ -9,6 +9,9 @@ from attrs import frozen
 from ..ir import I8, I16, I32, I64, Pointer, Value
 from .portable import PerLane, Portable
 
+_ROUND_DOWN = 9
+"""An AVX-512 instruction's own rounding mode, with exceptions suppressed."""
+
 
 @frozen
 class X86(Portable):
@@ -40,6 +43,14 @@ class X86(Portable):
             even, odd = even << 1, odd << 1
         high_halves = [lane + self.lanes if lane % 2 else lane + 1 for lane in range(self.lanes)]
         return even.reinterpret(I32).shuffle(high_halves, odd.reinterpret(I32))
+
+    def multiply_add_down(self, a: Value, b: Value, addend: Value) -> Value:
+        return a.code.call(a.type, self._intrinsic("vfmadd.ps"), a, b, addend, a.code.constant(I32, _ROUND_DOWN))
+
+    def floor_to_integer(self, values: Value) -> Value:
+        code, type = values.code, I32.vector(self.lanes)
+        all_lanes, mode = code.constant(I16, -1), code.constant(I32, _ROUND_DOWN)
+        return code.call(type, self._intrinsic("mask.cvtps2dq"), values, code.constant(type, 0), all_lanes, mode)
 
     def pack_bytes(self, parts: Sequence[Value]) -> Value:
         code = parts[0].code

@@ -2,10 +2,14 @@
 
 import os
 
+import numpy as np
 import pytest
 
 from nnloop.device.native import host_isa, host_isas
-from support.networks import FORMS, LAYERS, check_layer, check_random_network
+from nnloop.protocol import Quantization
+from nnloop.protocol.graph import Activation
+from nnloop.protocol.operations.convolution import Conv2D
+from support.networks import FORMS, LAYERS, Network, check_layer, check_random_network
 
 ROUNDS = int(os.environ.get("NNLOOP_TEST_ROUNDS", 1))
 
@@ -28,3 +32,20 @@ def test_layer(layer, isa):
 def test_random_network(form, isa):
     for seed in seeds(isa, 4):
         check_random_network(seed, form, isa)
+
+
+@pytest.mark.parametrize("isa", host_isas())
+@pytest.mark.parametrize("activation", [Activation.NONE, Activation.RELU])
+@pytest.mark.parametrize("exponents", [(-14, 1), (-23, 3)])
+def test_requantisation_steps_exactly_where_the_reference_does(exponents, activation, isa):
+    """Each channel's bias puts the sums 0..255 across one step of the output, where a wrong rounding would show."""
+    network, channels = Network(0, "int8"), 4000
+    rng, builder = network.rng, network.builder
+    fractions = np.where(rng.random(channels) < 0.2, 0.5, rng.uniform(0.5, 1, channels))
+    multipliers = (fractions * 2.0 ** rng.integers(*exponents, channels)).astype(np.float32)
+    bias = np.round((rng.integers(-100, 150, channels) + 0.5) / multipliers).clip(-(2**30), 2**30).astype(np.int32)
+    network.inputs = [np.arange(-128, 128, dtype=np.int8).reshape(1, 1, 256, 1)]
+    x = builder.input("int8", (1, 1, 256, 1), Quantization(1))
+    weights = builder.constant(np.ones((channels, 1, 1, 1), np.int8), Quantization(multipliers, 0, 0))
+    kind = Conv2D(activation=activation)
+    network.check([builder.apply(kind, x, weights, builder.constant(bias), quantization=Quantization(1, -25))], isa)
