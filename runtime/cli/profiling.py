@@ -2,7 +2,7 @@
 
 import statistics
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -47,7 +47,7 @@ async def measure(sandbox: SandBox, model: PreparedModel, runs: int) -> Profile:
     return Profile(runs, layer_times(recorder.timeline()), statistics.median(times), model.plan.modelled_us, modelled)
 
 
-def _indexes(operations: tuple[int, ...]) -> str:
+def _indexes(operations: Sequence[int]) -> str:
     consecutive = len(operations) > 2 and list(operations) == list(range(operations[0], operations[-1] + 1))
     return f"{operations[0]}-{operations[-1]}" if consecutive else ",".join(map(str, operations))
 

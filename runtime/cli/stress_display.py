@@ -81,6 +81,10 @@ def print_stress_report(report: Report) -> None:
         say(f"Faults: {', '.join(troubles)}.")
     if report.slowest_recovery_s is not None:
         say(f"After a kill, the NPU served again within {report.slowest_recovery_s:.2f} s.")
+    if report.still_down_s is not None:
+        say(f"The run ended {report.still_down_s:.2f} s after the last kill, before the NPU was seen to serve.")
+    if report.faults and set(report.devices) == {"cpu"}:
+        warn("no step ran on the NPU, so its faults tested little; try --partition greedy")
     for model in report.models:
         if model["distinct_answers"] == 1 < model["inputs"]:
             warn(f"{model['name']} gives one answer to all its inputs, so swapped answers would pass")

@@ -13,6 +13,9 @@ from rich.status import Status
 from rich.table import Table
 from rich.text import Text
 
+_HARMLESS = "\u00a0\u202f\u3000\u200c\u200d"
+"""Spaces and joiners that ordinary writing needs, though Python does not call them printable."""
+
 
 def console(stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
@@ -20,7 +23,7 @@ def console(stderr: bool = False) -> Console:
 
 def printable(text: object) -> str:
     """Spell out control characters, which a terminal would obey."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
+    return "".join(c if c.isprintable() or c in _HARMLESS else c.encode("unicode_escape").decode() for c in str(text))
 
 
 def say(line: str = "", style: str = "", stderr: bool = False) -> None:

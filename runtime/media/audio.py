@@ -30,8 +30,8 @@ def load_audio(path: Path, tensor: TensorInfo, model_rate: int | None) -> Loaded
     lengths = [size for size in shape if size != 1]
     require(
         len(lengths) == 1 and (model_rate or not 0 <= lengths[0] < MIN_WAVEFORM),
-        f"input {tensor.name!r} is {describe(tensor)}, which looks like features and not a waveform;"
-        " compute them and give a .npy file",
+        f"input {tensor.name!r} is {describe(tensor)}, which is not the shape of a waveform;"
+        " if it takes features, such as MFCCs, give them as .npy",
     )
     with path.open("rb") as file:
         try:

@@ -1,6 +1,7 @@
 """Label files: one name to a line, with or without indexes, a table with a header, or JSON."""
 
 import csv
+import itertools
 import json
 import re
 import unicodedata
@@ -17,7 +18,8 @@ MAX_LABEL_BYTES = 2**26
 # "7 cat", "7: cat", "7,cat", "7. cat", "7<tab>cat", and a line of a printed Python dict: "{7: 'cat',".
 _INDEXED = re.compile(r"""\{?"?(\d{1,9})"?(?:\s*([:,;=|)]|\.(?!\d))\s*|\s+|$)(.*)""")
 _QUOTED = re.compile(r"""(["'])(.*)\1\s*[,}]?""")
-_NAME_COLUMNS = ("display_name", "name", "label", "class_name", "class")
+_NAME_COLUMNS = ("displayname", "name", "classname", "labelname", "label", "class", "category")
+_MAX_TITLE_LINES = 8
 
 
 @frozen
@@ -79,24 +81,27 @@ def _from_json(text: str) -> tuple[dict[int, str], bool] | None:
 
 
 def _from_table(lines: list[str]) -> dict[int, str] | None:
-    """Rows under a header such as "index,mid,display_name"."""
-    for delimiter in ",;\t":
+    """Rows under a header such as "index,mid,display_name", which may itself be under a title."""
+    for at, delimiter in itertools.product(range(min(len(lines), _MAX_TITLE_LINES)), ",;\t"):
+        header = [re.sub("[^a-z]", "", heading.lower()) for heading in lines[at].split(delimiter)]
+        name = next((header.index(heading) for heading in _NAME_COLUMNS if heading in header), None)
+        if name is None or len(header) < 2:
+            continue
         try:
-            header, *rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+            rows = [row for row in csv.reader(lines[at + 1 :], delimiter=delimiter, skipinitialspace=True) if any(row)]
         except csv.Error:
             return None
-        header = [heading.strip().lower() for heading in header]
-        column = next((header.index(name) for name in _NAME_COLUMNS if name in header[1:]), None)
-        rows = [row for row in rows if any(row)]
-        if column and rows and all(len(row) > column and re.fullmatch(r"\d{1,9}\s*", row[0]) for row in rows):
-            return {int(row[0]): row[column].strip() for row in rows}
+        for index in range(len(header)) if rows and min(map(len, rows)) >= len(header) else ():
+            if index != name and all(re.fullmatch(r"\d{1,9}(\.0+)?\s*", row[index]) for row in rows):
+                return {int(float(row[index])): row[name].strip() for row in rows}
     return None
 
 
 def _from_indexed_lines(lines: list[str]) -> dict[int, str] | None:
     matches = [_INDEXED.fullmatch(line) for line in lines if line not in ("{", "}")]
-    while matches and matches[0] is None and len(matches) > len(lines) / 2 + 1:
-        del matches[0]  # a title or a header
+    title = next((at for at, match in enumerate(matches) if match), 0)
+    if title < min(_MAX_TITLE_LINES, len(matches) / 2):
+        del matches[:title]
     names = {int(match[1]): _unquoted(match[3]) for match in matches if match}
     # Names may be, or begin with, numbers: "0", "1", "2" or "10 cents", "20 cents".
     looks_indexed = len(names) == len(matches) and min(names, default=2) <= 1
@@ -106,7 +111,7 @@ def _from_indexed_lines(lines: list[str]) -> dict[int, str] | None:
 def parse_labels(content: bytes, source: str) -> Labels:
     within(len(content), MAX_LABEL_BYTES, f"the size in bytes of {source}")
     try:
-        text = unicodedata.normalize("NFC", content.decode(json.detect_encoding(content)))
+        text = unicodedata.normalize("NFC", content.decode(json.detect_encoding(content))).replace("\xa0", " ")
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise invalid(f"{source}, line {line}: not UTF-8 text; save the file as UTF-8") from None

@@ -20,6 +20,8 @@ class Saboteur:
         self.injected: Counter[str] = Counter()
         self.slowest_recovery: float | None = None
         """Seconds from a kill until the new NPU process had run a step."""
+        self.killed_at: float | None = None
+        """Set for as long as a killed NPU has not come back."""
         self._target = target
         self._scenario = scenario
         self._process = process
@@ -58,10 +60,11 @@ class Saboteur:
                     await self._time_recovery(before)
 
     async def _time_recovery(self, before: dict[str, Any]) -> None:
-        killed_at = trio.current_time()
+        self.killed_at = killed_at = trio.current_time()
         while (restarted := await self._npu())["pid"] in (None, before["pid"]):
             await trio.sleep(_POLL_SECONDS)
         # An NPU that the models never use is back once it is healthy.
         while not (now := await self._npu())["healthy"] or 0 < now["executed"] == restarted["executed"]:
             await trio.sleep(_POLL_SECONDS)
+        self.killed_at = None
         self.slowest_recovery = max(self.slowest_recovery or 0, trio.current_time() - killed_at)

@@ -250,5 +250,6 @@ class StressRun:
             disconnects=self._disconnects,
             faults=dict(saboteur.injected),
             slowest_recovery_s=saboteur.slowest_recovery,
+            still_down_s=None if saboteur.killed_at is None else self._ended - saboteur.killed_at,
             samples=self._samples,
         )

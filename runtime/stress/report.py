@@ -51,6 +51,9 @@ class Report:
     disconnects: int
     faults: dict[str, int]
     slowest_recovery_s: float | None
+    """From a kill until the new NPU process had run a step."""
+    still_down_s: float | None
+    """If the NPU was not back from the last kill when the run ended, how long it had been down."""
     samples: list[Sample]
 
     @property

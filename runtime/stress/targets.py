@@ -13,7 +13,9 @@ from attrs import frozen
 from ...protocol.addresses import TcpAddress, parse_address
 from ...protocol.client import Client, connect
 from ...protocol.status import NNLoopError
+from ..planning.search import Strategy
 from ..sandbox import SandBox
+from ..sandbox.sandbox import FaultName
 from .cases import Subject
 
 
@@ -38,7 +40,7 @@ class Target(ABC):
     async def stats(self) -> dict[str, Any]: ...
 
     @abstractmethod
-    async def inject_fault(self, kind: str) -> None: ...
+    async def inject_fault(self, kind: FaultName) -> None: ...
 
     @abstractmethod
     async def process(self) -> psutil.Process | None:
@@ -50,7 +52,7 @@ class Embedded(Target):
     """A connection is an owner of the SandBox, as it is inside a server."""
 
     sandbox: SandBox
-    partition: str = "cost"
+    partition: Strategy = "cost"
 
     @asynccontextmanager
     async def open_link(self, subjects: Sequence[Subject]) -> AsyncIterator[Link]:
@@ -67,7 +69,7 @@ class Embedded(Target):
     async def stats(self) -> dict[str, Any]:
         return self.sandbox.stats()
 
-    async def inject_fault(self, kind: str) -> None:
+    async def inject_fault(self, kind: FaultName) -> None:
         self.sandbox.inject_fault(kind)
 
     async def process(self) -> psutil.Process:
@@ -80,7 +82,7 @@ class Remote(Target):
     """For statistics and faults. The load has connections of its own."""
     address: str
     token: str | None = None
-    partition: str = "cost"
+    partition: Strategy = "cost"
 
     @asynccontextmanager
     async def open_link(self, subjects: Sequence[Subject]) -> AsyncIterator[Link]:
@@ -94,7 +96,7 @@ class Remote(Target):
     async def stats(self) -> dict[str, Any]:
         return await self.client.stats()
 
-    async def inject_fault(self, kind: str) -> None:
+    async def inject_fault(self, kind: FaultName) -> None:
         await self.client.inject_fault(kind)
 
     async def process(self) -> psutil.Process | None:

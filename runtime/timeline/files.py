@@ -18,7 +18,11 @@ _WRITERS = {"json": write_trace_events, "armnn": write_armnn}
 class Traceable(Protocol):
     """A SandBox, through any of its doors."""
 
-    recorder: Recorder | None
+    @property
+    def recorder(self) -> Recorder | None: ...
+
+    @recorder.setter
+    def recorder(self, recorder: Recorder | None) -> None: ...
 
 
 def format_of(path: str | os.PathLike[str]) -> str:

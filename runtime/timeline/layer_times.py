@@ -1,7 +1,7 @@
 """What each layer took, over many inferences."""
 
 import statistics
-from collections import Counter, defaultdict
+from collections import defaultdict
 
 from attrs import frozen
 
@@ -21,12 +21,9 @@ def layer_times(timeline: Timeline) -> list[LayerTime]:
     """The median time of each layer or fused group of one model, in execution order."""
     samples = defaultdict(list)
     for inference in timeline.inferences:
-        spent = Counter()  # one operation may take several kernels
         for step in sorted(inference.steps, key=lambda step: step.step):
-            for span in step.spans:
-                spent[span.operations, step.device] += span.end_ns - span.start_ns
-        for (operations, device), nanoseconds in spent.items():
-            samples[operations, inference.network.title(operations), device].append(nanoseconds)
+            for operations, start_ns, end_ns in step.layers():
+                samples[operations, inference.network.title(operations), step.device].append(end_ns - start_ns)
     return [
         LayerTime(operations, title, device, statistics.median(times) / 1000)
         for (operations, title, device), times in samples.items()

@@ -2,11 +2,9 @@
 
 import threading
 from collections import deque
-from weakref import WeakKeyDictionary
 
-from ...protocol.graph import Model
 from ...protocol.status import require
-from .records import Inference, Network, Timeline, describe_network
+from .records import Inference, Timeline
 
 DEFAULT_CAPACITY = 250_000
 
@@ -23,12 +21,7 @@ class Recorder:
         self._room = capacity
         self._dropped = 0
         self._inferences: deque[Inference] = deque()
-        self._networks: WeakKeyDictionary[Model, Network] = WeakKeyDictionary()
         self._lock = threading.Lock()
-
-    def network(self, name: str, model: Model) -> Network:
-        """The structure of a specialised model, worked out the first time only."""
-        return self._networks.get(model) or self._networks.setdefault(model, describe_network(name, model))
 
     def add(self, inference: Inference) -> None:
         with self._lock:

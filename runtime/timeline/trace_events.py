@@ -96,7 +96,7 @@ def _add_step(trace: _Trace, number: int, network: Network, step: StepRun) -> No
     details = {"request": number, "step": step.step, "device": step.device, "process_id": step.process_id}
     trace.slice("step", f"{network.name} step {step.step}", track, step.start_ns, step.end_ns, **details)
     trace.add("t", "flow", "request", track, step.start_ns, id=number)
-    for span in step.spans:
+    for span in step.layers():
         title = network.title(span.operations)
         trace.slice("layer", title, track, span.start_ns, span.end_ns, operations=span.operations)
 

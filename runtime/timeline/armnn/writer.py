@@ -154,7 +154,11 @@ class _LoadedNetwork:
 
 def write_armnn(timeline: Timeline) -> bytes:
     by_network = defaultdict(list)
-    for inference in timeline.inferences:
+    inferences = [
+        inference._replace(steps=[step._replace(spans=step.layers()) for step in inference.steps])
+        for inference in timeline.inferences
+    ]
+    for inference in inferences:
         by_network[inference.network].append(inference)
 
     stream = _Stream(timeline.inferences[0].network.process_id if timeline.inferences else os.getpid())
@@ -163,7 +167,7 @@ def write_armnn(timeline: Timeline) -> bytes:
     stream.event_class(START_OF_LIFE, "start_of_life")
     stream.event_class(END_OF_LIFE, "end_of_life")
     stream.send()
-    loaded = {network: _LoadedNetwork(stream, network, inferences) for network, inferences in by_network.items()}
-    for inference in timeline.inferences:
+    loaded = {network: _LoadedNetwork(stream, network, runs) for network, runs in by_network.items()}
+    for inference in inferences:
         loaded[inference.network].send(inference)
     return b"".join(stream.packets)

@@ -136,5 +136,5 @@ def test_an_unknown_rate_and_a_model_of_features_are_not_guessed_at():
     soundfile.write("tone.wav", tone(44100), 44100)
     with pytest.raises(NNLoopError, match=r"44100 Hz .* --sample-rate"):
         load([WAVEFORM], "tone.wav")
-    with pytest.raises(NNLoopError, match="features and not a waveform"):
+    with pytest.raises(NNLoopError, match="not the shape of a waveform"):
         load([TensorInfo("x", "int8", (1, 49, 10, 1))], "tone.wav")

@@ -37,6 +37,8 @@ FORMS = {
     "CSV": lines('{},"{}"'),
     "CSV with semicolons and a header": "id;label\n" + lines("{};{}"),
     "AudioSet's class map": "index,mid,display_name\n" + lines('{0},/m/0{0},"{1}"'),
+    "table under a title, name first": "sep=,\nMy classes\n\nDisplay Name,Index\n" + lines('"{1}",{0}.0'),
+    "no-break spaces": PLAIN.replace(" ", "\xa0"),
     "printed dict": "{" + lines("{}: '{}',").rstrip(",\n") + "}",
     "JSON list": json.dumps(NAMES),
     "JSON by index": json.dumps({index: ["n0", name] for index, name in enumerate(NAMES)}, indent=1),
