@@ -61,6 +61,9 @@ class Child:
             raise ChildLost(f"did not answer within {timeout:g} s") from None
         except (OSError, EOFError, pickle.UnpicklingError):
             raise ChildLost(self.kill()) from None
+        except BaseException:  # half a message has passed, so no later one would be understood
+            self.kill()
+            raise
         if isinstance(answer, NNLoopError):
             raise answer
         return answer

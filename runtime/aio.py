@@ -2,11 +2,11 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager
 from functools import partial
 from time import monotonic_ns
-from typing import Any
+from typing import Any, Unpack, cast
 
 from .. import protocol
 from ..protocol.results import Priority, Result
@@ -14,6 +14,7 @@ from . import sandbox
 from .doors import Door, Held, Mirror
 from .doors.mirror import submission
 from .doors.portal import Work
+from .sandbox.handles import Options
 from .sandbox.validation import Inputs
 
 __all__ = ["connect", "open_sandbox"]
@@ -30,7 +31,8 @@ def connect(*arguments: Any, **options: Any) -> AbstractAsyncContextManager[Mirr
 
 
 class _AsyncioDoor(Door):
-    async def call(self, work: Work) -> Any:
+    async def call(self, work: Work, undo: Callable[[Any], None] | None = None) -> Any:
+        """If a cancel comes too late to stop the work, `undo` is given its outcome, on the loop."""
         loop = asyncio.get_running_loop()
         ended = asyncio.Event()
 
@@ -47,6 +49,8 @@ class _AsyncioDoor(Door):
             while not call.has_ended:
                 with contextlib.suppress(asyncio.CancelledError):
                     await ended.wait()
+            if undo is not None:
+                self.portal.begin(lambda undoing: undoing.end(undo(call.take())), lambda: None)
             raise
         return self.reflect(call.take())
 
@@ -58,6 +62,9 @@ class _AsyncioDoor(Door):
 
     def model(self, model: sandbox.PreparedModel) -> Mirror:
         return _Model(self, model)
+
+    def session(self, session: sandbox.Session) -> Mirror:
+        return _Session(self, session)
 
 
 class _Model(Mirror):
@@ -76,6 +83,12 @@ class _Model(Mirror):
                 return outcome
             raise outcome
         return await self._door.call(submission(model, inputs, monotonic_ns(), timeout, priority, loop_timeout))
+
+
+class _Session(Mirror):
+    async def execute(self, inputs: Inputs, **options: Unpack[Options]) -> Result:
+        door, session = cast(_AsyncioDoor, self._door), self._target
+        return await door.call(door.portal.task(partial(session.execute, inputs, **options)), undo=session.retract)
 
 
 class _Events:

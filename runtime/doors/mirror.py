@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
-from ..sandbox import PreparedModel
+from ..sandbox import PreparedModel, Session
 from .portal import Call, Portal, Work
 
 
@@ -32,9 +32,14 @@ class Door(ABC):
     def model(self, model: PreparedModel) -> "Mirror":
         """An embedded model, whose `execute` has a shorter way than a task."""
 
+    def session(self, session: Session) -> "Mirror":
+        return Mirror(self, session)
+
     def reflect(self, value: Any) -> Any:
         if isinstance(value, PreparedModel):
             return self.model(value)
+        if isinstance(value, Session):
+            return self.session(value)
         if hasattr(value, "execute") or hasattr(value, "prepare"):
             return Mirror(self, value)
         if hasattr(value, "__anext__"):

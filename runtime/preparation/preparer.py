@@ -115,6 +115,9 @@ class Preparer:
             if helper:
                 helper.kill()
             raise
+        except Exception as error:
+            failure = as_failure(error)
+        raise failure
 
     def _consult(self, recipe: Recipe, errand: _Errand) -> bytes:
         while True:

@@ -29,7 +29,7 @@ from ..timeline import Network as Structure
 from .forms import Form, Stage
 from .inbox import Inbox
 from .library import Library
-from .request import Owner, Request
+from .request import Request
 from .settings import Limits
 from .specialising import Specialising
 
@@ -66,14 +66,6 @@ class Dispatcher:
         self._follow_ups: deque[tuple[Callable[[Request], None], Request]] = deque()
         self._busy_since: int | None = None
 
-    def overloaded(self) -> NNLoopError:
-        admission, limits = self.admission, self.limits
-        return NNLoopError(
-            ErrorStatus.RESOURCE_EXHAUSTED_TRANSIENT,
-            f"the sandbox is full, with {admission.requests:,} requests and {admission.nbytes:,} bytes of inputs; "
-            f"the limits are {limits.requests:,} requests and {limits.request_bytes:,} bytes",
-        )
-
     def count_failure(self, error: Exception) -> NNLoopError:
         """For a request that ends without having been received."""
         failure = as_failure(error)
@@ -92,7 +84,7 @@ class Dispatcher:
             if request.deadline < self._alarm.deadline:
                 self._alarm.deadline = request.deadline
         if not request.owner.is_embedded and not self._admit(request):
-            self.answer(request, self.overloaded())
+            self.answer(request, self._overloaded())
             return
         if request.session is not None:
             request.session.requests[request] = None
@@ -113,23 +105,11 @@ class Dispatcher:
         else:
             self.succeeded += 1
             if request.session is not None and form is not None:
-                request.session.values = [request.values[tensor] for tensor in form.next_state]
+                request.session.commit([request.values[tensor] for tensor in form.next_state], outcome)
         if request.recorder is not None:
             _record(request, request.recorder, form.structure if form else Structure(network.name, ()), outcome)
         self._vacate(request)
         notify(request.on_done, request.tag, outcome)
-        self._run_follow_ups()
-
-    def give_back(self, owner: Owner, nbytes: int) -> None:
-        """End a reservation."""
-        if not owner.is_closed:
-            self.admission.give_back(owner.account, nbytes, requests=0)
-            self._admit_waiting()
-            self._run_follow_ups()
-
-    def forget(self, owner: Owner) -> None:
-        self.admission.clear(owner.account)
-        self._admit_waiting()
         self._run_follow_ups()
 
     async def watch_deadlines(self, scope: trio.CancelScope) -> None:
@@ -185,6 +165,14 @@ class Dispatcher:
                     self.answer(request, as_failure(error))
         finally:
             self._busy_since = None
+
+    def _overloaded(self) -> NNLoopError:
+        admission, limits = self.admission, self.limits
+        return NNLoopError(
+            ErrorStatus.RESOURCE_EXHAUSTED_TRANSIENT,
+            f"the sandbox is full, with {admission.requests:,} requests and {admission.nbytes:,} bytes of inputs; "
+            f"the limits are {limits.requests:,} requests and {limits.request_bytes:,} bytes",
+        )
 
     def _admit(self, request: Request) -> bool:
         request.is_admitted = self.admission.take(request.owner.account, request.nbytes)

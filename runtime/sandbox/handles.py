@@ -225,6 +225,11 @@ class Session:
             self._owner.sessions.discard(self)
             self.model.dispatcher.session_count -= 1
 
+    def retract(self, result: Result) -> None:
+        """Undo the last step, whose caller was cancelled just as it succeeded, unless another has built on it."""
+        if self._state is not None:
+            self._state.retract(result)
+
     def state_for(self, model: PreparedModel) -> SessionState:
         if self._state is None:
             raise invalid("the session is closed")

@@ -29,7 +29,7 @@ OnEvent = Callable[[Any, StepDone | Output], object]
 class Owner:
     """Whoever takes turns with the others and is cleaned up after: a connection, or the embedding application."""
 
-    def __init__(self, name: str, dispatcher: Dispatcher, is_embedded: bool = False) -> None:
+    def __init__(self, name: str, is_embedded: bool = False) -> None:
         self.name = name
         self.is_embedded = is_embedded
         """An embedded caller waits for room instead of being refused, and may change its inputs after an answer."""
@@ -38,17 +38,15 @@ class Owner:
         self.requests: dict[Request, None] = {}
         self.models: WeakSet[PreparedModel] = WeakSet()
         self.sessions: set[Session] = set()
-        self._dispatcher = dispatcher
 
     def close(self) -> None:
-        """Cancel the owner's requests, and give up its sessions, models and reservations."""
+        """Cancel the owner's requests, and give up its sessions and models."""
         self.is_closed = True
         # Newest first, so that no answer makes way for another of these to start.
         for request in reversed(list(self.requests)):
             request.cancel()
         for held in (*self.sessions, *self.models):
             held.close()
-        self._dispatcher.forget(self)
 
 
 class SessionState:
@@ -58,6 +56,15 @@ class SessionState:
         self.values: list[Array] | None = None
         """None until a step has succeeded."""
         self.requests: OrderedDict[Request, None] = OrderedDict()
+        self._previous: list[Array] | None = None
+        self._last_result = 0
+
+    def commit(self, values: list[Array], result: Result) -> None:
+        self._previous, self.values, self._last_result = self.values, values, id(result)
+
+    def retract(self, result: Result) -> None:
+        if id(result) == self._last_result and not self.requests:
+            self.values = self._previous
 
 
 @define(eq=False)

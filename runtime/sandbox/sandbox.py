@@ -52,7 +52,7 @@ class SandBox:
         self._library = library
         self._drain_timeout = drain_timeout
         self._dispatcher = Dispatcher(library, limits, sum(actor.lane_count for actor in actors))
-        self._embedded = Owner("embedded", self._dispatcher, is_embedded=True)
+        self._embedded = Owner("embedded", is_embedded=True)
         self._preparing: set[trio.CancelScope] = set()
         self._running = trio.CancelScope()
         # Not in a nursery, which would wrap the application's own exceptions in a group.
@@ -105,18 +105,7 @@ class SandBox:
 
     def open_owner(self, name: str = "") -> Owner:
         """An identity for one connection. Owners take turns, and closing one frees all that it holds."""
-        return Owner(name, self._dispatcher)
-
-    def reserve(self, owner: Owner, nbytes: int) -> bool:
-        """Set aside room for bytes that are yet to be read, if there is any."""
-        return not owner.is_closed and self._dispatcher.admission.take(owner.account, nbytes, requests=0)
-
-    def unreserve(self, owner: Owner, nbytes: int) -> None:
-        self._dispatcher.give_back(owner, nbytes)
-
-    def overloaded(self) -> NNLoopError:
-        """The error for a request that there is no room for."""
-        return self._dispatcher.overloaded()
+        return Owner(name)
 
     def stats(self) -> dict[str, Any]:
         dispatcher = self._dispatcher

@@ -24,23 +24,20 @@ class Admission:
         self.requests = 0
         self.nbytes = 0
 
-    def take(self, account: Account, nbytes: int, requests: int = 1) -> bool:
+    def take(self, account: Account, nbytes: int) -> bool:
         """Charge the account if there is room."""
         nbytes = min(nbytes, self._max_bytes)
         max_requests, max_bytes = self._max_requests, self._max_bytes
         if account.requests < max_requests // _LITTLE and account.nbytes + nbytes <= max_bytes // _LITTLE:
             max_requests += max_requests // _HEADROOM
             max_bytes += max_bytes // _HEADROOM
-        if self.requests + requests > max_requests or self.nbytes + nbytes > max_bytes:
+        if self.requests >= max_requests or self.nbytes + nbytes > max_bytes:
             return False
-        self._charge(account, nbytes, requests)
+        self._charge(account, nbytes, 1)
         return True
 
-    def give_back(self, account: Account, nbytes: int, requests: int = 1) -> None:
-        self._charge(account, -min(nbytes, self._max_bytes), -requests)
-
-    def clear(self, account: Account) -> None:
-        self._charge(account, -account.nbytes, -account.requests)
+    def give_back(self, account: Account, nbytes: int) -> None:
+        self._charge(account, -min(nbytes, self._max_bytes), -1)
 
     def _charge(self, account: Account, nbytes: int, requests: int) -> None:
         self.requests += requests

@@ -171,6 +171,23 @@ def test_cancelling_an_asyncio_task_cancels_its_request(brake):
     assert brake.seen == [1, 3]
 
 
+def test_an_asyncio_cancel_that_comes_after_the_step_still_leaves_the_state_as_it_was():
+    async def main():
+        async with aio.open_sandbox(["cpu"]) as sandbox:
+            model = await sandbox.prepare(accumulator(brake=False))
+            async with model.session() as session:
+                await session.execute([full(1)])
+                late = asyncio.create_task(session.execute([full(100)]))
+                await asyncio.sleep(0)
+                wait_until(lambda: sandbox.stats()["requests"]["answered"]["OK"] == 2)
+                late.cancel()
+                with pytest.raises(asyncio.CancelledError):
+                    await late
+                assert first(await session.execute([full(1)])) == 2
+
+    asyncio.run(main())
+
+
 def test_the_host_is_left_alone_even_inside_a_running_asyncio_loop():
     def host():
         wake_up = signal.set_wakeup_fd(-1)

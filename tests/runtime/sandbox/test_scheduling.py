@@ -90,7 +90,6 @@ async def test_an_owner_that_goes_with_400_requests_queued_leaves_nothing(sandbo
     owner = sandbox.open_owner()
     own = await sandbox.prepare(scaling(), owner=owner)
     model.open_session(owner)
-    assert sandbox.reserve(owner, 1000)
     for number in range(1, 401):
         model.submit([full(number)], answers, number, owner)
     owner.close()
@@ -121,17 +120,6 @@ async def test_embedded_callers_wait_for_room_and_connections_are_refused(brake,
         brake.let_go()
         await answers.wait_for(8)
     assert sorted(brake.seen) == [0, 1, 2, 4, 5, 6] and brake.seen.index(6) < brake.seen.index(4)
-
-
-async def test_reserved_bytes_count_until_they_are_given_back():
-    async with open_sandbox(["cpu"], limits=Limits(request_bytes=20), drain_timeout=0) as sandbox:
-        model, owner, answers = await sandbox.prepare(scaling()), sandbox.open_owner(), Answers()
-        assert sandbox.reserve(owner, 15) and not sandbox.reserve(owner, 15)
-        model.submit([full(1)], answers, "waits")
-        assert sandbox.stats()["requests"]["waiting"] == 1
-        sandbox.unreserve(owner, 15)
-        await answers.wait_for(1)
-    assert first(answers["waits"]) == 2
 
 
 async def test_few_requests_are_between_steps_however_many_wait(brake):

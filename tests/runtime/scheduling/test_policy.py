@@ -84,8 +84,7 @@ def test_admission_is_bounded_by_count_and_by_bytes():
     assert [admission.take(account, nbytes) for nbytes in (60, 41, 20, 20, 0)] == [True, False, True, True, False]
     admission.give_back(account, 60)
     assert admission.take(account, 41)
-    admission.clear(account)
-    assert (admission.requests, admission.nbytes) == (0, 0)
+    assert (admission.requests, admission.nbytes) == (account.requests, account.nbytes) == (3, 81)
 
 
 def test_a_request_above_the_byte_limit_runs_alone():
