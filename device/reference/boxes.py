@@ -9,8 +9,9 @@ from ...protocol.graph import Array, Node, Tensor
 from ...protocol.status import invalid
 from .stored import quantize
 
-_BLOCK = 64
+_BLOCK = 32
 """Hard suppression compares this many boxes at a time, so that it can stop early."""
+_BITS = 1 << np.arange(_BLOCK, dtype=np.int64)
 
 
 def real(tensor: Tensor, values: Array) -> Array:
@@ -50,20 +51,19 @@ def suppress(boxes: Array, threshold: float, limit: int, inclusive: bool = True)
     """Of boxes ordered best first, the first `limit` that overlap none kept before them by `threshold`."""
     exceeds = np.greater_equal if inclusive else np.greater
     kept: list[int] = []
-    for start in range(0, len(boxes), _BLOCK):
+    left = np.arange(len(boxes))
+    while len(left):
+        block, left = left[:_BLOCK], left[_BLOCK:]
+        rivals, earlier, dropped = boxes[block], len(kept), 0
+        # A box's mask has a bit for each box of the block that it would drop.
+        masks = exceeds(overlaps(rivals, rivals), threshold) @ _BITS[: len(block)]
+        for place, (index, mask) in enumerate(zip(block.tolist(), masks.tolist(), strict=True)):
+            if not dropped >> place & 1:
+                kept.append(index)
+                dropped |= mask
         if len(kept) >= limit:
             break
-        block = boxes[start : start + _BLOCK]
-        # One bit for each box of the block: those that each box would drop, and those dropped so far.
-        clashes = np.zeros((len(kept) + len(block), _BLOCK), np.bool_)
-        rivals = np.concatenate([boxes[kept], block]) if kept else block
-        exceeds(overlaps(rivals, block), threshold, out=clashes[:, : len(block)])
-        masks = np.packbits(clashes, bitorder="little").view("<u8")
-        dropped = int(np.bitwise_or.reduce(masks[: len(kept)]))
-        for place, mask in enumerate(masks[len(kept) :].tolist()):
-            if not dropped >> place & 1:
-                kept.append(start + place)
-                dropped |= mask
+        left = left[~exceeds(overlaps(boxes[kept[earlier:]], boxes[left]), threshold).any(0)]
     return kept[:limit]
 
 

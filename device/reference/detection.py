@@ -117,8 +117,10 @@ def detection_postprocessing(
     return stored_outputs(node, boxes, labels, best, counts)
 
 
-_GROUPS = 64
-"""To find the best anchors quickly, they are dealt into this many groups; and this many are decoded at first."""
+_GROUPS = 128
+"""To find the best anchors quickly, they are dealt into this many groups."""
+_FIRST_TRY = 256
+"""This many candidates are decoded at first."""
 
 
 class _Ssd:
@@ -136,7 +138,7 @@ class _Ssd:
     def for_each_anchor(self) -> tuple[Array, Array, Array]:
         kind, classes = self._node.kind, self._scores[:, self._first :]
         rows, boxes = np.empty(0, np.intp), np.empty((0, 4))
-        if len(classes) >= 4 * _GROUPS and kind.max_detections <= _GROUPS // 2:
+        if len(classes) > _FIRST_TRY and kind.max_detections <= _GROUPS // 4:
             rows, boxes = self._survivors(*self._leading_anchors(), kind.max_detections)
         if len(rows) < kind.max_detections:
             rows, boxes = self._survivors(np.arange(len(classes)), classes.max(1), kind.max_detections)
@@ -157,11 +159,11 @@ class _Ssd:
     def _leading_anchors(self) -> tuple[Array, Array]:
         """Every anchor whose best score reaches some cut-off, and that score.
 
-        numpy is slow to reduce many short rows, and quick on a few long ones. Half of the groups reach their median.
+        numpy is slow to reduce many short rows, and quick on a few long ones. Three groups in four reach the cut-off.
         """
         scores, columns = self._scores, self._scores.shape[1]
         dealt = scores[: len(scores) - len(scores) % _GROUPS].reshape(-1, _GROUPS * columns)
-        cutoff = np.sort(dealt.max(0).reshape(_GROUPS, columns)[:, self._first :].max(1))[_GROUPS // 2]
+        cutoff = np.sort(dealt.max(0).reshape(_GROUPS, columns)[:, self._first :].max(1))[_GROUPS // 4]
         reaching = np.zeros(len(scores), np.bool_)
         rows, labels = np.divmod(np.flatnonzero(scores >= cutoff), columns)
         reaching[rows[labels >= self._first]] = True
@@ -173,7 +175,7 @@ class _Ssd:
         passes = np.greater if kind.nnapi_rules else np.greater_equal
         passing = passes(real(self._node.inputs[1], scores), kind.score_threshold)
         rows = rows[passing][descending(scores[passing])]
-        boxes = self._decode(rows[:_GROUPS])
+        boxes = self._decode(rows[:_FIRST_TRY])
         kept = suppress(boxes, kind.iou_threshold, limit, inclusive=kind.nnapi_rules)
         if len(kept) < limit and len(boxes) < len(rows):
             boxes = self._decode(rows)

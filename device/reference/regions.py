@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -30,17 +29,19 @@ def _regions(node: Node[ops.Roi], maps: Array, boxes: Array, batch: Array) -> It
 def roi_align(node: Node[ops.RoiAlign], *inputs: Array) -> list[Array]:
     result = np.empty(node.output.shape, np.float32)
     for place, (image, edges) in enumerate(_regions(node, *real_inputs(node, *inputs))):
+        lows, lengths = edges[:, 0], np.maximum(edges[:, 1] - edges[:, 0], 1)
+        starts = np.minimum(lows.astype(np.intp), np.subtract(image.shape[:2], 1))
+        region = image[tuple(map(slice, starts, (lows + lengths).astype(np.intp) + 2))]
         # Bilinear sampling is separable. Each pass does the first axis and swaps it with the second.
-        for (low, high), size, samples in zip(edges, node.kind.size, node.kind.samples, strict=True):
-            image = _averaged_samples(image, low, high, size, samples).swapaxes(0, 1)
-        result[place] = image
+        for low, length, size, samples in zip(lows - starts, lengths, node.kind.size, node.kind.samples, strict=True):
+            region = _averaged_samples(region, float(low), float(length / size), size, samples).swapaxes(0, 1)
+        result[place] = region
     return stored_outputs(node, result)
 
 
-def _averaged_samples(image: Array, low: Any, high: Any, size: int, samples: int) -> Array:
-    step = float(max(high - low, np.float32(1)) / np.float32(size))
+def _averaged_samples(image: Array, low: float, step: float, size: int, samples: int) -> Array:
     samples = samples or math.ceil(step)
-    starts = float(low) + step * np.arange(size)
+    starts = low + step * np.arange(size)
     total = np.zeros((size, *image.shape[1:]))
     for sample in range(samples):
         positions = np.minimum(starts + step * (sample + 0.5) / samples, len(image) - 1)

@@ -18,8 +18,8 @@ from ..status import require
 from .movement import reals, require_at_least, require_length, require_rank, require_shape
 from .typed import FLOATS, NARROW, require_scaled, require_type
 
-MAX_ROI_SAMPLES = 1 << 22
-"""Along one axis of one region."""
+MAX_ROI_SAMPLES = 1024
+"""Along one axis of one output element."""
 
 
 def _require_positive(values: Sequence[float], count: int, name: str) -> None:
@@ -82,8 +82,7 @@ class RoiAlign(Roi):
         shapes = super().shapes(node)
         require_length(self.samples, 2, "the sample counts")
         require_at_least(self.samples, 0, "the sample counts")
-        for size, samples in zip(self.size, self.samples, strict=True):
-            within(size * max(samples, 1), MAX_ROI_SAMPLES, "the number of samples along an axis")
+        within(max(self.samples), MAX_ROI_SAMPLES, "the number of samples along an axis")
         return shapes
 
 
