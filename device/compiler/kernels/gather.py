@@ -1,8 +1,8 @@
-"""Copying runs of elements from, and optionally to, places that a table or the data names."""
+"""Copying runs of elements from places that a table or the data names."""
 
 from attrs import frozen
 
-from ....protocol.graph import Array, Shape
+from ....protocol.graph import Shape
 from ..ir import I64
 from ..kernel import Kernel
 from ..lanes import GROUP, Lanes
@@ -13,9 +13,6 @@ from ..tiles import Grid, box, cell_offsets, cells_of, locate
 @frozen(eq=False, kw_only=True)
 class Gather(Task):
     """From [outer, *extents, run], by [count, len(extents)] indexes, to [outer, count, run]."""
-
-    targets: Array | None = None
-    """If given, the offset of each run in the output, in place of its stride."""
 
     fusable = False
 
@@ -36,8 +33,6 @@ class Gather(Task):
                 if self.fault:
                     kernel.fail_if((index < 0) | (index >= extent))
                 found += index * stride
-            target = locate(kernel, output, [outer, number if self.targets is None else 0, start])
-            if self.targets is not None:
-                target += (kernel.table(self.targets, "int64") + number).load()
+            target = locate(kernel, output, [outer, number, start])
             read, written = ([cell_offsets(c, view.strides[-1:], lanes) for c in cells] for view in (source, output))
             Lanes.load(kernel, found, source.dtype, read).store(target, written)

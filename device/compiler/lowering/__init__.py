@@ -9,7 +9,7 @@ from ....protocol.graph import Subgraph, Tensor
 from ..task import Task
 from ..vector import Vectors
 from ..views import View
-from . import elementwise, movement, pooling, recurrent, reduction, resize, softmax, weighted  # noqa: F401 (they register)
+from . import convolution, elementwise, matrix, movement, pooling, recurrent, reduction, resize, softmax  # noqa: F401
 from .context import BYTE_VALUES, Lowering
 from .rules import find_rule
 

@@ -16,7 +16,7 @@ from ..lanes import Lanes, lane_type
 from ..task import Task
 from ..vector import Vectors
 from ..views import Buffer, View, to_stored
-from .arrangements import AddressSpace, Arrangement, Padded, Pairs
+from .arrangements import Arrangement, Padded, Pairs
 
 BYTE_VALUES = np.arange(256, dtype=np.uint8)
 
@@ -26,7 +26,6 @@ class Lowering:
         self.vectors = vectors
         self.tasks: list[Task] = []
         self.values: dict[Tensor, View | Arrangement | Padded] = {}
-        self.space = AddressSpace()
         self._tables: dict[Buffer, tuple[Buffer, Array]] = {}
         """Buffers whose every byte is a table's entry for the same byte of another buffer."""
 
@@ -38,7 +37,7 @@ class Lowering:
         """The tensor's elements, with whatever strides they have."""
         value = self.values.get(tensor) or View.constant(to_stored(tensor.value))
         if isinstance(value, Arrangement):
-            value, copies = self.space.realize(value)
+            value, copies = value.realize()
             self.tasks += copies
         elif isinstance(value, Padded):
             value = self.pad(value.view, value.pairs, View.constant(value.fill, value.view.dtype))
@@ -76,12 +75,9 @@ class Lowering:
         The result lies in memory in the order of its first full operand, so that transposes around it cancel.
         """
         shape: Shape = np.broadcast_shapes(*(operand.shape for operand in operands))
-        full = next((operand for operand in operands if operand.shape == shape and all(operand.strides)), None)
-        order = list(range(len(shape)))
-        if full is not None:
-            long = [axis for axis in order if shape[axis] > 1]
-            by_stride = iter(sorted(long, key=lambda axis: -abs(full.strides[axis])))
-            order = [next(by_stride) if axis in long else axis for axis in order]
+        order = memory_order(
+            next((operand for operand in operands if operand.shape == shape), View.empty(dtype, shape))
+        )
         loads = [Load(operand.broadcast(shape).transpose(*order)) for operand in operands]
         output = View.empty(dtype, [shape[axis] for axis in order])
         return self.add(Elementwise(output=output, expression=build(*loads))).transpose(*np.argsort(order))
@@ -118,6 +114,15 @@ class Lowering:
         if self.tasks[-1].loads[0].is_whole:
             self._tables[output.buffer] = view.buffer, table
         return output
+
+
+def memory_order(view: View) -> list[int]:
+    """The axes from the greatest stride to the least. Those of size 1, and all of a broadcast view, stay in place."""
+    long = [axis for axis, size in enumerate(view.shape) if size > 1]
+    by_stride = iter(
+        sorted(long, key=lambda axis: -abs(view.strides[axis])) if all(view.strides[a] for a in long) else long
+    )
+    return [next(by_stride) if axis in long else axis for axis in range(len(view.shape))]
 
 
 def _translator(table: Array) -> Callable[[Lanes], Lanes]:

@@ -1,7 +1,6 @@
 """Sums of products in each number format: what goes around the convolution and matrix kernels."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -10,29 +9,24 @@ from ....protocol.graph.quantized import split_multiplier
 from ....protocol.operations.weighted import Rounding, Weighted
 from ...reference.fixed_point import narrow_mantissa
 from ..arithmetic import Finish, float64_rescaler, rescaler, round_half_away, rounding_shift
-from ..expressions import UNLIMITED
-from ..ir import F32, F64, I32, I64, Value
+from ..ir import F64, I32, I64, Value
 from ..kernel import Kernel
 from ..views import View, stored_zero
 from .context import Lowering
+from .hybrid import contract_hybrid
 from .rules import stored_limits
+from .sums import Contract, Sums, exact_sums
+
+MOST_INTEGER_TERMS = 2**31 // 255**2 * 2
+"""With more products than this, a sum of 8-bit weights could pass 32 bits, which the reference does not limit."""
 
 
-class Sums(NamedTuple):
-    """What a kernel is to make of the products of its input with the weights. Arrays have a value for each channel."""
-
-    dtype: Any
-    bias: Array
-    padding: View
-    """What lies outside the input. If it is no constant, it is each batch's zero point, and `zero` is 0."""
-    zero: int = 0
-    finish: Callable[[Any], Finish] | None = None
-    """For a selection of the channels."""
-    limits: tuple[Any, Any] = UNLIMITED
-
-
-Contract = Callable[[View, Sums], View]
-"""Adds the tasks that multiply an input by an operation's weights. The result's last axis is the channels."""
+def has_constant_weights(node: Node[Any]) -> bool:
+    weights, bias = node.inputs[1], node.optional(2)
+    if not weights.is_constant or node.output.dtype == np.int32:
+        return False
+    fits = weights.is_float or weights.size // node.kind.channels(node) <= MOST_INTEGER_TERMS
+    return fits and weights.dtype != np.int16 and (node.input.is_float or bias is None or bias.is_constant)
 
 
 def centred_weights(node: Node[Any]) -> Array:
@@ -51,7 +45,18 @@ def contract_as_typed(
     limits = stored_limits(node.output, kind.activation)
 
     if kind.is_hybrid(node):
-        return _hybrid(lowering, node, data, contract, in_float, late_bias or View.constant(offsets), limits)
+        scales = np.broadcast_to(node.inputs[1].scales, len(offsets))
+        form = {"asymmetric": kind.quantizes_asymmetrically(node), "scales_in_turn": kind.scales_in_turn(node)}
+        return contract_hybrid(
+            lowering,
+            data,
+            contract,
+            scales,
+            late_bias or View.constant(offsets),
+            **form,
+            in_float=in_float,
+            limits=limits,
+        )
     if node.input.is_float:
         sums = Sums(np.float32, offsets, View.constant(0, np.float32))
         if late_bias is None:
@@ -77,10 +82,6 @@ def contract_as_typed(
     return contract(
         data, Sums(node.output.dtype, offsets, View.constant(input_zero, np.uint8), input_zero, finish, limits)
     )
-
-
-def exact_sums(channels: int, zero: int) -> Sums:
-    return Sums(np.int32, np.zeros(channels, np.int64), View.constant(zero, np.uint8), zero)
 
 
 def _wide(lowering: Lowering, node: Node[Weighted], data: View, contract: Contract, bias: Array, limits: Any) -> View:
@@ -110,69 +111,3 @@ def _wide(lowering: Lowering, node: Node[Weighted], data: View, contract: Contra
     return lowering.map(
         np.int16, finish, *planes, *(View.constant(c, np.int64) for c in (bias, *constants)), limits=limits
     )
-
-
-def _hybrid(
-    lowering: Lowering, node: Node[Weighted], data: View, contract: Contract, in_float: bool, bias: View, limits: Any
-) -> View:
-    """Dynamic range: each batch is quantised by its own extremes, exactly as `reference.hybrid` does."""
-    channels, asymmetric = node.kind.channels(node), node.kind.quantizes_asymmetrically(node)
-    scale, inverse, zero = _batch_quantization(lowering, data, asymmetric)
-    weight_scales = View.constant(np.broadcast_to(node.inputs[1].scales, channels), np.float32)
-
-    def quantized(kernel: Kernel, x: Value, inverse: Value, zero: Value) -> Value:
-        return round_half_away(x * inverse) + zero
-
-    stored = (0 if asymmetric else 1, 255)
-    if in_float:
-        # Few products go into each output: they are exact in float32, and need no interleaving there.
-        def centred(kernel: Kernel, x: Value, inverse: Value, zero: Value) -> Value:
-            return (quantized(kernel, x, inverse, zero).clamp(*stored) - zero).convert(F32)
-
-        steps = lowering.map(np.float32, centred, data, inverse, zero)
-        sums = contract(steps, Sums(np.float32, np.zeros(channels, np.float32), View.constant(0, np.float32)))
-    else:
-        steps = lowering.map(np.uint8, quantized, data, inverse, zero, limits=stored)
-        sums = contract(
-            steps, exact_sums(channels, 0)._replace(padding=zero) if asymmetric else exact_sums(channels, 128)
-        )
-
-    def scaled(kernel: Kernel, total: Value, of_weights: Value, of_input: Value, bias: Value) -> Value:
-        total = total.convert(F32)
-        return (
-            total * of_weights * of_input if node.kind.scales_in_turn(node) else total * (of_input * of_weights)
-        ) + bias
-
-    return lowering.map(np.float32, scaled, sums, weight_scales, scale, bias, limits=limits)
-
-
-def less_late_zero(lowering: Lowering, products: View, weights: Array, sums: Sums) -> View:
-    """Take off the share of a zero point that is known only at run time. `weights` has its output channels first."""
-    if sums.padding.value is not None:
-        return products
-    totals = View.constant(weights.reshape(len(weights), -1).sum(axis=1), np.int32)
-    return lowering.map(
-        np.int32, lambda kernel, product, total, zero: product - total * zero, products, totals, sums.padding
-    )
-
-
-def _batch_quantization(lowering: Lowering, data: View, asymmetric: bool) -> tuple[View, View, View]:
-    """Each batch's scale, the factor to quantise by, and the stored zero point."""
-    extremes = [lowering.reduce(data, range(1, len(data.shape)), reduction) for reduction in ("min", "max")]
-
-    def parameters(low: Value, high: Value) -> tuple[Value, Value, Value]:
-        low, high = low.minimum(0), high.maximum(0)
-        if not asymmetric:
-            reach = low.equals(high).select(127, high.maximum(-low))
-            return reach / 127, 127 / reach, low.like(128).convert(I32)
-        span, low, high = (value.convert(F64) for value in (high - low, low, high))
-        step = low.equals(high).select(1, span / 255)
-        below, above = -low / step, high / step
-        zero = round_half_away((128 + below < 127 + above).select(below - 128, 127 - above)).clamp(-128, 127)
-        return step.convert(F32), 1 / step.convert(F32), zero + 128
-
-    scale, inverse, zero = (
-        lowering.map(dtype, lambda kernel, low, high, n=n: parameters(low, high)[n], *extremes)
-        for n, dtype in enumerate((np.float32, np.float32, np.int32))
-    )
-    return scale, inverse, zero

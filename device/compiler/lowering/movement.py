@@ -13,43 +13,43 @@ from ....protocol.operations.construction import Fill
 from ....protocol.operations.control import Identity
 from ....protocol.operations.resize import ResizeNearestNeighbor
 from ...reference import compute
+from ..kernels.elementwise import Elementwise
 from ..kernels.gather import Gather
-from ..views import View, stored_offset, to_stored
+from ..views import View, stored_offset, stored_zero, to_stored
 from .arrangements import Arrangement, Padded
-from .context import BYTE_VALUES, Lowering
+from .context import BYTE_VALUES, Lowering, memory_order
 from .rules import Lowered, lowers
+from .tables import from_stored
 
-_MOST_FOLLOWED = 1 << 22
-"""Elements of a GATHER whose addresses are worth following at compile time."""
+_MOST_FOLLOWED = 1 << 25
+"""Elements whose offsets are worth following at compile time."""
+_STRIDED = (movement.Relabeling, movement.Transpose, movement.Slice, movement.StridedSlice, movement.Splitting)
+"""These need no offsets, however large they are."""
 
 
-def _on_stand_ins(node: Node[Any], *arrays: Array) -> list[Array]:
-    """Run the reference with these in place of the leading inputs."""
+def _on_stand_in(node: Node[Any], array: Array) -> list[Array]:
+    """Run the reference with this in place of the first input."""
 
     def plain(tensor: Tensor) -> Tensor:
-        return evolve(tensor, dtype=arrays[0].dtype, quantization=None, data=None)
+        return evolve(tensor, dtype=array.dtype, quantization=None, data=None)
 
-    rest = node.inputs[len(arrays) :]
-    inputs = (*map(plain, node.inputs[: len(arrays)]), *rest)
-    return compute(
-        evolve(node, inputs=inputs, outputs=tuple(map(plain, node.outputs))), [*arrays, *(t.value for t in rest)]
-    )
+    rest = node.inputs[1:]
+    node = evolve(node, inputs=(plain(node.input), *rest), outputs=tuple(map(plain, node.outputs)))
+    return compute(node, [array, *(tensor.value for tensor in rest)])
 
 
-def _addresses(lowering: Lowering, tensor: Tensor) -> Array:
-    if not tensor.size:
-        return np.zeros(tensor.shape, np.int64)
-    value = lowering.values.get(tensor)
-    return value.addresses if isinstance(value, Arrangement) else lowering.space.addresses(lowering.view(tensor))
+def _rearranged(node: Node[Any], value: View | Arrangement) -> Sequence[Lowered]:
+    if isinstance(value, View):
+        memory = np.zeros(value.buffer.size, np.uint8)  # never touched, unless numpy copies
+        results = _on_stand_in(node, value.over(memory))
+        if all(np.may_share_memory(result, memory) for result in results):
+            return [View(value.buffer, r.shape, r.strides, r.ctypes.data - memory.ctypes.data) for r in results]
+        value = Arrangement.of(value)
+    return [Arrangement(value.buffer, offsets) for offsets in _on_stand_in(node, value.offsets)]
 
 
-def _as_views(node: Node[Any], view: View) -> list[View] | None:
-    """The outputs, if numpy makes them views of the input."""
-    memory = np.zeros(view.buffer.size, np.uint8)  # never touched, unless numpy copies
-    results = _on_stand_ins(node, view.over(memory))
-    if not all(np.may_share_memory(result, memory) for result in results):
-        return None
-    return [View(view.buffer, r.shape, r.strides, r.ctypes.data - memory.ctypes.data) for r in results]
+def _is_small(node: Node[Any]) -> bool:
+    return max(node.input.size, node.output.size) <= _MOST_FOLLOWED
 
 
 @lowers(Identity)
@@ -62,22 +62,34 @@ def _fill(lowering: Lowering, node: Node[Fill]) -> View:
     return lowering.view(node.input).reshaped().broadcast(node.output.shape)
 
 
-def _is_followed(node: Node[Any]) -> bool:
+def _has_known_indexes(node: Node[lookup.Gather]) -> bool:
     indexes = node.inputs[1].data
-    extent = node.input.shape[node.kind.axis]
-    return indexes is not None and node.output.size <= _MOST_FOLLOWED and ((indexes >= 0) & (indexes < extent)).all()
+    return indexes is not None and ((indexes >= 0) & (indexes < node.input.shape[node.kind.axis])).all()
 
 
-@lowers(lookup.Gather, when=_is_followed)
-@lowers(movement.Rearrangement, ResizeNearestNeighbor)
+@lowers(movement.Relabeling, when=lambda node: not _is_small(node))
+def _relabel(lowering: Lowering, node: Node[movement.Relabeling]) -> View:
+    return lowering.reshape(lowering.view(node.input), *node.output.shape)
+
+
+@lowers(*_STRIDED)
+@lowers(lookup.Gather, when=lambda node: _is_small(node) and _has_known_indexes(node))
+@lowers(movement.Rearrangement, ResizeNearestNeighbor, when=_is_small)
 def _rearrange(lowering: Lowering, node: Node[Any]) -> Sequence[Lowered]:
     value = lowering.values.get(node.input)
     if isinstance(value, Padded) and isinstance(node.kind, movement.Transpose):
         order = node.kind.order(node.input.rank)
         return [Padded(value.view.transpose(*order), tuple(value.pairs[axis] for axis in order), value.fill)]
-    if not isinstance(value, Arrangement) and (views := _as_views(node, lowering.view(node.input))):
-        return views
-    return [Arrangement(addresses) for addresses in _on_stand_ins(node, _addresses(lowering, node.input))]
+    return _rearranged(node, value if isinstance(value, Arrangement) else lowering.view(node.input))
+
+
+@lowers(movement.SpaceToBatchNd, when=_is_small)
+def _space_to_batch(lowering: Lowering, node: Node[movement.SpaceToBatchNd]) -> Sequence[Lowered]:
+    kind, view = node.kind, lowering.view(node.input)
+    pairs = ((0, 0), *kind.paddings, *[(0, 0)] * (node.input.rank - 1 - len(kind.block)))
+    padded = lowering.pad(view, pairs, View.constant(stored_zero(node.output), view.dtype))
+    unpadded = evolve(kind, paddings=[(0, 0)] * len(kind.block))
+    return _rearranged(evolve(node, kind=unpadded, inputs=(evolve(node.input, shape=padded.shape),)), padded)
 
 
 @lowers(movement.Pad)
@@ -96,16 +108,26 @@ def _is_rescaled(node: Node[Any], part: Tensor) -> bool:
     when=lambda node: node.output.dtype.itemsize == 1 or not any(_is_rescaled(node, part) for part in node.inputs),
     takes_empty=True,
 )
-def _join(lowering: Lowering, node: Node[movement.Joining]) -> Arrangement:
-    def addresses(part: Tensor) -> Array:
-        if not (part.size and _is_rescaled(node, part)):
-            return _addresses(lowering, part)
-        values = (BYTE_VALUES - np.uint8(stored_offset(part))).view(part.dtype)
-        alone = evolve(node, kind=evolve(node.kind, axis=0), inputs=(part,))
-        table = to_stored(compute(alone, [values])[0])
-        return lowering.space.addresses(lowering.translate(lowering.view(part), table))
+def _join(lowering: Lowering, node: Node[movement.Joining]) -> View:
+    """Each part is copied to its place, and the placement pass then has most of them made there."""
+    shape = node.output.shape
+    axis = node.kind.axis % len(shape)
 
-    return Arrangement(_on_stand_ins(node, *map(addresses, node.inputs))[0])
+    def view_of(part: Tensor) -> View:
+        view = lowering.view(part)
+        if _is_rescaled(node, part):
+            alone = evolve(node, kind=evolve(node.kind, axis=0), inputs=(part,))
+            view = lowering.translate(view, to_stored(compute(alone, [from_stored(part, BYTE_VALUES)])[0]))
+        return view if part.rank == len(shape) else view.reshaped(*shape[:axis], 1, *shape[axis + 1 :])
+
+    parts = [view_of(part) for part in node.inputs if part.size]
+    order = memory_order(max(parts, key=lambda part: part.size))
+    output = View.empty(node.output.dtype, [shape[each] for each in order]).transpose(*np.argsort(order))
+    start = 0
+    for part in parts:
+        place = output.slice(axis, start, start := start + part.shape[axis])
+        lowering.add(Elementwise.copy(part.transpose(*order), place.transpose(*order)))
+    return output
 
 
 def _gather(lowering: Lowering, node: Node[Any], table: Tensor, indexes: Tensor, first: int, depth: int) -> View:
