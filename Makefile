@@ -36,7 +36,7 @@ ISOLATED := unshare --map-root-user --net $(RAY_BIN)/python tests/support/isolat
 .PHONY: test-ray bench-ray
 
 test-ray: .venv-ray/.ready
-	$(ISOLATED) $(RAY_BIN)/pytest tests/cluster/ray_serve.py
+	$(ISOLATED) $(RAY_BIN)/pytest --disable-warnings tests/cluster/ray_serve.py
 
 bench-ray: .venv-ray/.ready
 	$(ISOLATED) $(RAY_BIN)/python benchmarks/doors.py

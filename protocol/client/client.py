@@ -123,8 +123,10 @@ async def connect(
 
 
 def _tls_context(tls: Tls) -> ssl.SSLContext | None:
-    if isinstance(tls, ssl.SSLContext) or not tls:
-        return tls or None
+    if isinstance(tls, ssl.SSLContext):
+        return tls
+    if not tls:
+        return None
     try:
         return ssl.create_default_context(cafile=None if tls is True else tls)
     except OSError as error:

@@ -34,6 +34,8 @@ def encode_graph(value: Any) -> Any:
             return encode_tensor(value)
         case np.generic():
             return value.item()
+        case type() if issubclass(value, Kind):
+            return value.name
         case np.dtype():
             return value.name
         case tuple() | list():
@@ -85,6 +87,10 @@ def _decode(value: Any, hint: Any, where: str) -> Any:
             expect(key, str, f"a key of {where}"): _decode(element, arguments[1], f"{where}.{key}")
             for key, element in expect(value, dict, where).items()
         }
+    if origin is type:  # an attribute that names another operation
+        return _choose(
+            value, {name: cls for name, cls in known_kinds().items() if issubclass(cls, arguments[0])}, where
+        )
     if origin is Literal:
         return _choose(value, {choice: choice for choice in arguments}, where)
     if issubclass(hint, enum.Enum):

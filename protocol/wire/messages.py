@@ -7,10 +7,12 @@ import msgpack
 from ..results import Output, Result, StepDone
 from ..status import ErrorStatus, NNLoopError, invalid
 from .tensors import decode_tensor, encode_tensor
+from .timing import pack_timing
 
 PROTOCOL = 1
 REQUEST, RESPONSE, NOTIFICATION = range(3)
 _KEPT_BYTES = 2**20
+_RESULT = b"\x94\x01%b\xc0\x82\xa7outputs%b\xa6timing%b"  # [1, id, nil, {"outputs": ..., "timing": ...}]
 
 
 class Encoder:
@@ -29,7 +31,8 @@ class Encoder:
         return self._pack((RESPONSE, call, None, result))
 
     def result(self, call: int, result: Result) -> bytes:
-        return self.response(call, {"outputs": [*map(encode_tensor, result.outputs)], "timing": result.timing_map()})
+        pack, outputs = self._packer.pack, self._pack([*map(encode_tensor, result.outputs)])
+        return _RESULT % (pack(call), outputs, pack_timing(result, pack))
 
     def error(self, call: int | None, error: NNLoopError) -> bytes:
         """With no id to answer under, the error is a notification."""

@@ -24,7 +24,7 @@ from .service import Service, explained, shutting_down
 
 _log = logging.getLogger("nnloop.server")
 
-_IMPATIENT_SECONDS = 1.0
+_IMPATIENT_SECONDS = 2.0
 """How long a stalled client may keep its bytes while others are being refused."""
 _LINGER_SECONDS = 0.5
 
@@ -86,10 +86,10 @@ class Connection:
     def close(self) -> None:
         self._link.close()
 
-    def check_progress(self, now: float, impatient: bool) -> None:
+    def check_progress(self, now: float) -> None:
         """Drop a client that has stalled in the middle of something."""
         link, limit = self._link, self._service.limits.stall_seconds
-        patience = min(_IMPATIENT_SECONDS, limit) if impatient else limit
+        patience = min(_IMPATIENT_SECONDS, limit) if self._share.is_in_the_way else limit
         if self._sending.seconds(link.progress, now) > patience:
             _log.debug("dropped a client that has stopped reading")
             link.close()
@@ -176,22 +176,27 @@ class Connection:
             raise shutting_down()
         served, session = (methods.served(get("model")), None) if get("session") is None else methods.session(params)
         inputs = decode_inputs(get("inputs"))
+        # A request that is answered on the spot, to a client that keeps up, holds nothing and so needs no admission.
+        is_plain = len(params) == 2 and session is None and not self._share.unsent
+        if is_plain and (outcome := served.model.run_if_quick(inputs, None, "medium")):
+            if isinstance(outcome, NNLoopError):
+                raise outcome
+            self._link.send(self._encoder.result(call, outcome))
+            return
         size += served.output_bytes
         self._share.admit(size)
-        if len(params) == 2 and session is None:
-            request = served.model.submit(inputs, self._on_done, (call, size), methods.owner)
-        else:
-            request = served.model.submit(
-                inputs,
-                self._on_done,
-                (call, size),
-                methods.owner,
-                timeout=get("timeout"),
-                priority="medium" if get("priority") is None else params["priority"],
-                loop_timeout=get("loop_timeout"),
-                session=session,
-                on_event=self._on_event if get("stream") else None,
-            )
+        priority, on_event = get("priority"), self._on_event if get("stream") else None
+        request = served.model.submit(
+            inputs,
+            self._on_done,
+            (call, size),
+            methods.owner,
+            get("timeout"),
+            "medium" if priority is None else priority,
+            get("loop_timeout"),
+            session,
+            on_event,
+        )
         if request is not None:
             self._pending[call] = request
 
@@ -239,8 +244,6 @@ class Connection:
                 outcome = await SLOW[method](self._methods, params)
             except Exception as error:
                 outcome = explained(error)
-        if self._ended:
-            self._methods.close()  # it may have gained a model since
         self._on_done(tag, outcome)
 
     def _refuse(self, call: int, error: NNLoopError) -> None:

@@ -38,7 +38,7 @@ class ServerLimits:
             name, _, text = setting.partition("=")
             require(name in fields, f"there is no limit {name!r}; the limits are {', '.join(fields)}")
             try:
-                values[name] = type(fields[name].default)(text)
+                values[name] = (float if name.endswith("seconds") else int)(text)
             except ValueError:
                 values[name] = 0
             require(values[name] > 0, f"the limit {name} must be a positive number, not {text!r}")
@@ -75,19 +75,27 @@ class Budget:
 class Share:
     """What one client holds."""
 
-    __slots__ = ("_budget", "_bytes", "_claim", "requests")
+    __slots__ = ("_budget", "_bytes", "_claim", "requests", "unsent")
 
     def __init__(self, budget: Budget) -> None:
         self._budget = budget
         self._bytes = 0
         self._claim = (0, 0)
+        self.unsent = 0
         self.requests = 0
+
+    @property
+    def is_in_the_way(self) -> bool:
+        """Whether others are being refused while this client has much that is half sent or unread."""
+        return self._budget.starved and self.unsent + self._claim[1] > self._budget.limits.pending_bytes // 256
 
     def admit(self, size: int) -> None:
         """Take one request of `size` bytes, or raise."""
         budget = self._budget
         if self.requests >= _GREED * budget.free_requests:
             raise self._busy(f"{budget.limits.pending_requests:,} pending requests")
+        if self.unsent > budget.limits.pending_bytes:
+            raise self._busy(f"{budget.limits.pending_bytes:,} bytes of answers that a client has not read")
         self._check(size)
         self._move(size, size)
         self.requests += 1
@@ -108,10 +116,11 @@ class Share:
             self._move(announced, stored)
             self._claim = (announced, stored)
 
-    def charge_unsent(self, before: int, after: int) -> None:
+    def charge_unsent(self, unsent: int) -> None:
         """Account for answers that the client has not read. They exist already, so they cannot be refused."""
-        self._move(before, -before)
-        self._move(after, after)
+        self._move(self.unsent, -self.unsent)
+        self._move(unsent, unsent)
+        self.unsent = unsent
 
     def _check(self, size: int) -> None:
         budget = self._budget

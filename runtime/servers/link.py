@@ -35,7 +35,6 @@ class Link:
         self._wanted = PIECE_BYTES
         self._fresh: list[bytes] = []  # not yet offered to the socket
         self._backlog: deque[memoryview] = deque()  # offered, and refused
-        self._unsent = 0
         self._backlog_sent = 0
         self._flush_due = False
         self._events = 0
@@ -55,13 +54,11 @@ class Link:
     def send(self, data: bytes, more: bool = False) -> None:
         """If `more` may follow shortly, one system call will carry it all."""
         self._fresh.append(data)
-        if self._flush_due:
-            return
-        if more:
+        if len(data) > PIECE_BYTES or not (more or self._flush_due):
+            self._flush()
+        elif not self._flush_due:
             self._flush_due = True
             self._poller.defer(self._flush)
-        else:
-            self._flush()
 
     def end(self) -> None:
         """Send what is left, then wait for the client to close. Closing first could destroy unread answers."""
@@ -73,7 +70,7 @@ class Link:
         if not self.closed:
             self.closed = True
             self._backlog.clear()
-            self._set_unsent(0)
+            self._share.charge_unsent(0)
             self._watch()
             self._socket.close()
             self._on_close()
@@ -105,14 +102,14 @@ class Link:
         sent = 0 if self._backlog else self._write(data)
         if sent < len(data) and not self.closed:
             self._backlog.append(memoryview(data)[sent:])
-            self._set_unsent(self._unsent + len(data) - sent)
+            self._share.charge_unsent(self._share.unsent + len(data) - sent)
             self._watch()
 
     def _drain(self) -> None:
         backlog = self._backlog
         while backlog and (sent := self._write(backlog[0])):
             self._backlog_sent += sent
-            self._set_unsent(self._unsent - sent)
+            self._share.charge_unsent(self._share.unsent - sent)
             if sent < len(backlog[0]):
                 backlog[0] = backlog[0][sent:]
             else:
@@ -135,13 +132,11 @@ class Link:
             self._poller.defer(self.close)
             return len(data)
 
-    def _set_unsent(self, unsent: int) -> None:
-        self._share.charge_unsent(self._unsent, unsent)
-        self._unsent = unsent
-
     def _watch(self, events: int = 0) -> None:
         if not self.closed:
-            events |= (EVENT_READ if self._unsent <= self._high_water else 0) | (EVENT_WRITE if self._backlog else 0)
+            events |= (EVENT_READ if self._share.unsent <= self._high_water else 0) | (
+                EVENT_WRITE if self._backlog else 0
+            )
         if events != self._events:
             self._poller.watch(self._socket, self._events, events, self._on_ready)
             self._events = events

@@ -5,9 +5,10 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 import trio
-from attrs import asdict
+from attrs import asdict, frozen
 
 from ...protocol import limits
+from ...protocol.graph import Model
 from ...protocol.status import invalid, require
 from ...protocol.wire import MAX_NESTING, MAX_OBJECTS, PROTOCOL, decode_graph
 from ...protocol.wire.values import expect, mistyped, optional
@@ -26,6 +27,7 @@ _PREPARE_OPTIONS = {
     "compile": str,
     "name": str,
 }
+_FAULT_OPTIONS = ("kind", "device", "count", "seconds")
 
 
 class Methods:
@@ -81,7 +83,7 @@ class Methods:
         self._preparing += 1
         try:
             given = {key: value for key, value in options.items() if value is not None}
-            model = await self._service.sandbox.prepare(await _source(params), owner=self.owner, **given)
+            model = await self._service.sandbox.prepare(_source(params), owner=self.owner, **given)
         finally:
             self._preparing -= 1
         handle = next(_handles)
@@ -144,21 +146,24 @@ class Methods:
 
     def inject_fault(self, params: Params) -> None:
         self._require_owner("inject_fault")
-        kind, count, seconds = (
-            expect(params.get("kind"), str, "'kind'"),
-            params.get("count", 1),
-            params.get("seconds", 0.1),
-        )
-        require(type(seconds) in (int, float), "'seconds' must be a number")
-        self._service.sandbox.inject_fault(
-            kind, optional(params, "device", str), expect(count, int, "'count'"), seconds
-        )
+        given: Params = {"kind": None} | {key: params[key] for key in _FAULT_OPTIONS if params.get(key) is not None}
+        self._service.sandbox.inject_fault(**given)
 
     def _require_owner(self, method: str) -> None:
         require(self._is_owner, f"{method} is for the server's owner: use its Unix socket, or its --owner-token")
 
 
-async def _source(params: Params) -> Any:
+@frozen
+class _SentGraph:
+    """Decoding takes long, so it is left to the SandBox's helper process."""
+
+    encoded: Any
+
+    def read(self) -> Model:
+        return decode_graph(self.encoded)
+
+
+def _source(params: Params) -> Any:
     """Never a string, which the SandBox would open as a path."""
     match [key for key in ("tflite", "nnapi", "graph") if params.get(key) is not None]:
         case ["tflite"]:
@@ -166,7 +171,7 @@ async def _source(params: Params) -> Any:
         case ["nnapi"]:
             return expect(params["nnapi"], dict, "'nnapi'")
         case ["graph"]:
-            return await trio.to_thread.run_sync(decode_graph, params["graph"])
+            return _SentGraph(params["graph"])
     raise invalid("prepare takes the model itself, as exactly one of 'tflite', 'nnapi' and 'graph'")
 
 

@@ -12,20 +12,24 @@ import trio
 
 from ...protocol.background import open_background
 from ...protocol.status import NNLoopError
-from ..sandbox import PreparedModel, SandBox, open_sandbox
+from ..planning import Strategy
+from ..sandbox import Limits, PreparedModel, SandBox, open_sandbox
 from ..timeline import recording
+from .limits import ServerLimits
 from .server import open_server
 
 
 async def serve_until_signalled(
     files: Mapping[str, Path],
-    partition: str,
+    partition: Strategy,
     trace: Path | None,
     sandbox_options: Mapping[str, Any],
     server_options: Mapping[str, Any],
 ) -> None:
     """The first signal drains accepted work. A second, or one that comes while models load, stops at once."""
-    _allow_descriptors(2 * server_options["limits"].connections + 256)
+    limits: ServerLimits = server_options["limits"]
+    room = Limits(requests=limits.pending_requests, request_bytes=limits.pending_bytes)
+    _allow_descriptors(2 * limits.connections + 256)
     with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals, trio.CancelScope() as everything:
         serving, stop = trio.Event(), trio.Event()
 
@@ -37,7 +41,7 @@ async def serve_until_signalled(
 
         async with open_background() as background:
             background.start_soon(watch, signals)
-            async with open_sandbox(**sandbox_options) as sandbox:
+            async with open_sandbox(limits=room, **sandbox_options) as sandbox:
                 models = {name: await _prepare(sandbox, name, file, partition) for name, file in files.items()}
                 with recording(sandbox, trace):
                     async with open_server(sandbox, models=models, **server_options) as server:
@@ -47,7 +51,7 @@ async def serve_until_signalled(
                         await stop.wait()
 
 
-async def _prepare(sandbox: SandBox, name: str, file: Path, partition: str) -> PreparedModel:
+async def _prepare(sandbox: SandBox, name: str, file: Path, partition: Strategy) -> PreparedModel:
     try:
         return await sandbox.prepare(file, partition=partition, name=name)
     except NNLoopError as error:

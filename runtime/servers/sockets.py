@@ -57,6 +57,7 @@ class SocketDoor:
         budget = self._service.budget
         while True:
             await trio.sleep(_SWEEP_SECONDS)
-            now, impatient, budget.starved = trio.current_time(), budget.starved, False
+            now = trio.current_time()
             for connection in [*self._connections]:
-                connection.check_progress(now, impatient)
+                connection.check_progress(now)
+            budget.starved = False

@@ -33,10 +33,14 @@ class Gate:
 
     def __init__(self):
         self.opened = threading.Event()
-        self.entered = 0
+        self.seen = []
+
+    @property
+    def entered(self):
+        return len(self.seen)
 
     def __call__(self, x, options):
-        self.entered += 1
+        self.seen.append(x[0])
         assert self.opened.wait(30)
         return x.copy()
 

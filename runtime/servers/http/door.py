@@ -17,40 +17,14 @@ from hypercorn.trio.worker_context import WorkerContext
 from hypercorn.typing import ConnectionState
 
 from ....protocol.status import NNLoopError
-from ....protocol.wire import PIECE_BYTES
 from ...sandbox import Owner
 from ..limits import Share
 from ..service import Service
 from .exchange import ClientGone, Exchange
 from .routes import Routes
+from .stream import ImpatientStream
 
 _log = logging.getLogger("nnloop.server")
-
-
-class _ImpatientStream(trio.abc.Stream):
-    """Gives up on a client that stops reading. Hypercorn shields its sends, so nothing outside them could."""
-
-    def __init__(self, sock: socket.socket, patience: float) -> None:
-        self.socket = trio.socket.from_stdlib_socket(sock)
-        self._stream = trio.SocketStream(self.socket)
-        self._patience = patience
-
-    async def send_all(self, data: bytes | bytearray | memoryview) -> None:
-        for start in range(0, len(data), PIECE_BYTES):
-            with trio.move_on_after(self._patience):
-                await self._stream.send_all(memoryview(data)[start : start + PIECE_BYTES])
-                continue
-            self.socket.close()
-            raise trio.BrokenResourceError("the client has stopped reading")
-
-    async def wait_send_all_might_not_block(self) -> None:
-        await self._stream.wait_send_all_might_not_block()
-
-    async def receive_some(self, max_bytes: int | None = None) -> bytes:
-        return await self._stream.receive_some(max_bytes)
-
-    async def aclose(self) -> None:
-        await self._stream.aclose()
 
 
 class HttpDoor:
@@ -62,10 +36,10 @@ class HttpDoor:
         self._context = WorkerContext(None)
         self._config = config = Config()
         config.errorlog = _log
-        config.include_server_header = False
+        config.include_server_header = config.include_date_header = False
         config.keep_alive_max_requests = 2**62
         config.keep_alive_timeout = config.ssl_handshake_timeout = service.limits.stall_seconds
-        self._connections: dict[_ImpatientStream, Owner] = {}
+        self._connections: dict[ImpatientStream, Owner] = {}
         self._exchanges = 0
 
     @property
@@ -77,7 +51,7 @@ class HttpDoor:
         return not self._connections
 
     def welcome(self, sock: socket.socket) -> None:
-        stream = _ImpatientStream(sock, self._service.limits.stall_seconds)
+        stream = ImpatientStream(sock, self._service.limits.stall_seconds)
         self._connections[stream] = self._service.sandbox.open_owner(f"HTTP connection {sock.fileno()}")
         self._service.connections += 1
         self._tasks.start_soon(self._serve, stream, self._service.connection_refusal())
@@ -89,9 +63,9 @@ class HttpDoor:
 
     def close(self) -> None:
         for stream in self._connections:
-            stream.socket.close()
+            stream.close()
 
-    async def _serve(self, stream: _ImpatientStream, refusal: NNLoopError | None) -> None:
+    async def _serve(self, stream: ImpatientStream, refusal: NNLoopError | None) -> None:
         service, owner = self._service, self._connections[stream]
 
         async def application(scope: Any, receive: Any, send: Any) -> None:
@@ -114,6 +88,6 @@ class HttpDoor:
         except Exception:
             _log.exception("an HTTP connection failed")
         finally:
-            stream.socket.close()
+            stream.close()
             self._connections.pop(stream).close()
             service.connections -= 1

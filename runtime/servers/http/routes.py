@@ -25,11 +25,11 @@ class Routes:
             raise
         except Exception as error:
             reply = error_reply(explained(error))
-        exchange.share.charge_unsent(0, len(reply.body))
+        exchange.share.charge_unsent(len(reply.body))
         try:
             await exchange.reply(reply)
         finally:
-            exchange.share.charge_unsent(len(reply.body), 0)
+            exchange.share.charge_unsent(0)
 
     async def _route(self, exchange: Exchange, owner: Owner) -> Reply:
         service = self._service
