@@ -8,9 +8,11 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
 import trio
 
 from ...device import Device
+from ...device.gil import share_gil
 from ...device.process import Child, ChildLost, as_failure
 from ...protocol.status import ErrorStatus, NNLoopError
 from .cache import DiskCache, code_fingerprint
@@ -97,12 +99,12 @@ class Preparer:
         if not content:
             return None
         log.debug("prepare: found in the cache")
-        return pickle.loads(content)
+        return pickle.load(_PoliteReader(content))
 
     def _keep(self, recipe: Recipe, content: bytes) -> Prepared:
         if self._cache:
             self._cache.put(f"{self._context} {recipe.key}", content)
-        return pickle.loads(content)
+        return pickle.load(_PoliteReader(content))
 
     async def _ask_helper(self, recipe: Recipe) -> bytes:
         errand = _Errand()
@@ -152,6 +154,24 @@ class Preparer:
                 return
             self._helpers.discard(helper)
         helper.close()
+
+
+class _PoliteReader:
+    """Feeds the unpickler. `pickle.loads` would hold the GIL from first to last, copying the weights included."""
+
+    def __init__(self, content: bytes) -> None:
+        self._bytes = np.frombuffer(content, np.uint8)
+        self._file = io.BytesIO(content)
+        self.readline = self._file.readline
+
+    def read(self, size: int) -> bytes:
+        share_gil()
+        return self._file.read(size)
+
+    def readinto(self, buffer: memoryview) -> int:
+        start = self._file.tell()
+        np.frombuffer(buffer, np.uint8)[:] = self._bytes[start : self._file.seek(start + len(buffer))]
+        return len(buffer)
 
 
 class _StablePickler(pickle.Pickler):

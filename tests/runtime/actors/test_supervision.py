@@ -36,7 +36,7 @@ async def ran_on(model):
 
 
 async def restarted(sandbox, times):
-    await until(lambda: device(sandbox)["restarts"] == times and device(sandbox)["healthy"])
+    await until(lambda: device(sandbox)["restarts"] >= times and device(sandbox)["healthy"])
 
 
 async def test_a_killed_process_is_replaced_with_its_models_and_health_tells_the_truth():

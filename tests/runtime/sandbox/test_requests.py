@@ -1,5 +1,6 @@
 import logging
 import re
+import time
 
 import numpy as np
 import pytest
@@ -73,13 +74,14 @@ async def test_a_paced_device_takes_its_modelled_time():
     async with open_sandbox(["ethos-u55-128", "cpu"], threads=1, paced=True) as sandbox:
         shape = (1, 20_000)
         model, answers = await sandbox.prepare(scaling(2, shape), compile="never"), Answers()
+        received_ns = time.monotonic_ns()
         for number in range(5):
-            model.submit([full(1, shape)], answers, number)
+            model.submit([full(1, shape)], answers, number, received_ns=received_ns)
         await answers.wait_for(5)
     timings = [result.timing for result in answers.values()]
     assert all(timing.time_in_driver_us + timing.paced_us >= timing.modelled_us - 1 for timing in timings)
     assert sum(timing.paced_us for timing in timings) > 0
-    assert timings[-1].queued_us > 2 * model.plan.modelled_us
+    assert timings[-1].queued_us > 3.9 * model.plan.modelled_us
 
 
 @pytest.mark.parametrize(
