@@ -12,7 +12,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
 from attrs import frozen
 
 from ..protocol.graph import ABSENT, KINDS, Kind, Node, Operation, Quantization, Tensor

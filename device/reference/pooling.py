@@ -66,10 +66,10 @@ def _max_pool_with_argmax(node: Node[Pool], image: Array) -> list[Array]:
     ranked = image.astype(np.complex128)
     ranked.imag = -np.arange(height * width).reshape(height, width, 1)
     best = _pool(window, ranked, np.fmax)
-    rows, columns = np.divmod(-best.imag, width)
+    rows, columns = np.divmod(-np.imag(best), width)
     rows -= _origins(window, 0, window.output[0])[:, None, None]
     columns -= _origins(window, 1, window.output[1])[:, None]
-    return [_activate(node, best.real), (rows * window.kernel[1] + columns).astype(np.float32) + _POSITION_OFFSET]
+    return [_activate(node, np.real(best)), (rows * window.kernel[1] + columns).astype(np.float32) + _POSITION_OFFSET]
 
 
 @reference(MaxUnpool2D)

@@ -9,7 +9,8 @@ from attrs import field, frozen
 from ..graph import Node, Shape
 from ..graph.kind import flag, integer, integers, kind
 from ..status import require
-from .weighted import Weighted, require_rank
+from .movement import require_rank
+from .weighted import Weighted
 from .window import Padding, Pads, Window, pads, slide, spread
 
 _FLOAT_FORMS = {("float32", "float32"): ("float32",), ("float16", "float16"): ("float16",)}

@@ -9,7 +9,8 @@ from attrs import field, frozen
 from ..graph import Node, Shape
 from ..graph.kind import flag, kind
 from ..status import require
-from .weighted import Rounding, Weighted, require_rank
+from .movement import require_rank
+from .weighted import Rounding, Weighted
 
 
 @frozen

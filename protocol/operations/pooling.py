@@ -9,8 +9,8 @@ from ..graph import Activation, Kind, Node, Shape
 from ..graph.kind import integers, kind
 from ..graph.quantized import activation
 from ..status import require
+from .movement import require_rank
 from .typed import FLOATS, NARROW, require_type
-from .weighted import require_rank
 from .window import Padding, Pads, Window, pads, slide, spread
 
 

@@ -10,8 +10,8 @@ from ..graph import Array, Node, Shape
 from ..graph.kind import flag, integers, kind
 from ..graph.quantized import round_half_away
 from ..status import require
+from .movement import require_rank
 from .pooling import ImageKind
-from .weighted import require_rank
 from .window import MAX_EXTENT
 
 FIXED_POINT_ONE = 1 << 10
@@ -89,6 +89,8 @@ class ResizeBilinear(Resize):
 
 @kind("RESIZE_NEAREST_NEIGHBOR")
 class ResizeNearestNeighbor(Resize):
+    types = (*Resize.types, "bool")
+
     def sources(self, node: Node[Any], axis: int) -> Array:
         """For each output position along axis 1 or 2, the input position that it copies."""
         centres = np.arange(node.output.shape[axis], dtype=np.float32) + np.float32(self.half_pixel_centers / 2)

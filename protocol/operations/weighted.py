@@ -28,10 +28,6 @@ class Rounding(enum.Enum):
     """An int64 sum times the multiplier cut to 16 bits, rounded once; ties go up."""
 
 
-def require_rank(tensor: Tensor, rank: int, role: str) -> None:
-    require(tensor.rank == rank, f"the {role} must have rank {rank}, got {tensor.describe()}")
-
-
 @frozen
 class Weighted(Kind):
     """Inputs: data, weights and an optional bias with one value for each output channel."""

@@ -9,7 +9,7 @@ from ...device.operations_table import TYPES, OperationsTable, translated_operat
 from ...protocol.status import invalid
 from .terminal import counted, explain, printable, say
 
-_SHORT_TYPES = dict(zip(TYPES, ("f32", "f16", "u8", "i8", "i16", "i32", "i64", "bool", "c64"), strict=True))
+_SHORT_TYPES = dict[str, str](zip(TYPES, ("f32", "f16", "u8", "i8", "i16", "i32", "i64", "bool", "c64"), strict=True))
 
 
 def select(table: OperationsTable, wanted: Sequence[str]) -> OperationsTable:

@@ -16,7 +16,11 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 with atheris.instrument_imports(include=["nnloop.protocol", "nnloop.device.lowering"]):
     import nnloop.protocol.readers.tflite  # noqa: F401
+    from nnloop.device.lowering import specializer
     from support.tflite_faults import check_any_file, with_damaged_fields
+
+# Instrumented, unrolling an endless loop up to the usual limit would take most of the time.
+specializer.MAX_UNROLLED_OPERATIONS = 200
 
 
 def mutate(data, max_size, seed):
@@ -29,7 +33,7 @@ def mutate(data, max_size, seed):
 
 
 def check(data):
-    check_any_file(data)
+    check_any_file(data)  # libFuzzer would take its result for a status
 
 
 atheris.Setup(sys.argv, check, custom_mutator=mutate)

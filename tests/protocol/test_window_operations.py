@@ -39,7 +39,7 @@ def test_an_empty_batch_stays_empty():
 @pytest.mark.parametrize(
     ("kind", "operands", "words"),
     [
-        (Conv2D(), [(5, 5, 4), FILTER], "input must have rank 4, got float32[5, 5, 4]"),
+        (Conv2D(), [(5, 5, 4), FILTER], "input must have rank 4, got shape [5, 5, 4]"),
         (Conv2D(), [(1, 5, 5, 6), FILTER], "must have 4 channels"),
         (Conv2D(), [(1, 5, 5, 16), FILTER], "6 output channels cannot be split into 4 groups"),
         (Conv2D(declared_groups=1), [(1, 5, 5, 8), FILTER], "must have 4 channels"),

@@ -264,6 +264,8 @@ def random_array(rng, dtype, shape):
     dtype = np.dtype(dtype)
     if dtype.kind == "f":
         return np.asarray(rng.standard_normal(shape), dtype)
+    if dtype.kind == "c":
+        return np.asarray(rng.standard_normal(shape) + 1j * rng.standard_normal(shape), dtype)
     if dtype.kind == "b":
         return np.asarray(rng.random(shape) < 0.5)
     info = np.iinfo(dtype)

@@ -4,10 +4,11 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 import tflite
-from attrs import define, evolve, field, frozen
+from attrs import define, field, frozen
 from flatbuffers import flexbuffers
 
 from ...graph import OMITTED, Activation, Kind, Operation, State, Subgraph, Tensor
+from ...graph.validation import with_attribute
 from ...status import invalid, require
 from .file import File, indexes
 
@@ -77,7 +78,7 @@ class SourceOperator:
 
     @property
     def custom_options(self) -> bytes:
-        table = self._table
+        table: Any = self._table
         if table.LargeCustomOptionsOffset() > 1:
             stored = self._file.region(table.LargeCustomOptionsOffset(), table.LargeCustomOptionsSize())
         else:
@@ -124,7 +125,7 @@ class SourceOperator:
         each element). A constant sets the attribute now; anything else defers it. `inputs` are the positions of the
         kind's inputs, by default all the others in order; one that the operator lacks is OMITTED.
         """
-        constants, deferred, taken = {}, {}, set()
+        deferred, taken = {}, set()
         for name, where in attributes.items():
             positions = [where] if isinstance(where, int) else where
             taken.update(positions)
@@ -133,12 +134,13 @@ class SourceOperator:
                 deferred[name] = tuple(self.inputs[position] for position in positions)
             else:
                 self._file.charge(sum(tensor.size for tensor in tensors))
-                constants[name] = tensors[0].value if len(tensors) == 1 else [each.value.item() for each in tensors]
+                values = [tensor.value for tensor in tensors]
+                kind = with_attribute(kind, name, values[0] if len(values) == 1 else [each.item() for each in values])
         if inputs is None:
             inputs = (position for position in range(len(self.inputs)) if position not in taken)
         operands = [self.inputs[position] if self.has(position) else OMITTED for position in inputs]
         return Operation(
-            evolve(kind, **constants) if constants else kind,
+            kind,
             tuple(operands),
             self.outputs,
             deferred,

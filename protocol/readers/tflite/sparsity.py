@@ -11,7 +11,7 @@ import tflite
 
 from ...graph import Array, Operation, Shape
 from ...operations.sparse import Densify
-from ...status import require
+from ...status import invalid, require
 from .file import File
 from .registry import builtin
 from .source import SourceOperator
@@ -71,7 +71,8 @@ def densify(file: File, sparsity: Any, values: Array, shape: Shape) -> Array:
 
 
 def _vector(file: File, code: int, table: Any) -> Array:
-    require(code in _VECTORS and table is not None, f"expected a vector of sparse indexes, got type {code}")
+    if code not in _VECTORS or table is None:
+        raise invalid(f"expected a vector of sparse indexes, got type {code}")
     vector = _VECTORS[code]()
     vector.Init(table.Bytes, table.Pos)
     return np.array(file.numbers(vector.ValuesAsNumpy()), np.int64)

@@ -51,8 +51,13 @@ def test_a_window_far_larger_than_the_image_costs_no_more_than_the_image(name):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("dtype", TYPES)
-@pytest.mark.parametrize("name", ["RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"])
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [
+        *(("RESIZE_BILINEAR", dtype) for dtype in TYPES),
+        *(("RESIZE_NEAREST_NEIGHBOR", dtype) for dtype in (*TYPES, "float16", "bool")),
+    ],
+)
 def test_resize(name, dtype, seed):
     rng = np.random.default_rng([seed, *(name + dtype).encode()])
     data, output = image(rng, dtype, rng.integers(1, 12, 2))
