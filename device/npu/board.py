@@ -1,12 +1,12 @@
 """The emulated board's CPU, running an optimised interpreter on all its cores."""
 
-from typing import Any
+from typing import Annotated, Any
 
 from attrs import frozen
 
 from ...protocol.graph import Node
 from ..contract import Cost
-from .schema import at_least
+from .schema import Microseconds, Range
 from .work import Sort, known, traffic, work
 
 
@@ -27,9 +27,9 @@ class BoardCpu:
     float_slowdown: float
     """Of multiplications in floating point or 16 bits."""
     memory_bytes_per_cycle: float
-    parallel_efficiency: float = at_least(0, 1)
+    parallel_efficiency: Annotated[float, Range(0, 1)]
     """What each core after the first adds to a convolution or a matrix product."""
-    operation_overhead_us: float = at_least(0)
+    operation_overhead_us: Microseconds
 
     def cost(self, node: Node[Any]) -> Cost:
         sort, amount = work(node)

@@ -13,7 +13,7 @@ from ...protocol.status import NNLoopError, invalid
 from .board import BoardCpu
 from .ethos.hardware import EthosU
 from .rules import Support
-from .schema import at_least, hint, mistake, read
+from .schema import Count, Microseconds, hint, mistake, read
 from .vip import Vip
 
 FORMAT = 1
@@ -27,7 +27,7 @@ BUILTIN_PROFILES = ("vsi-npu", "vsi-npu-android", "ethos-u65-256", "ethos-u55-12
 class Driver:
     """What a step costs around its operations."""
 
-    step_overhead_us: float = at_least(0)
+    step_overhead_us: Microseconds
     copy_bytes_per_us: float
 
 
@@ -35,9 +35,9 @@ class Driver:
 class Capacity:
     """What a model must fit in, with 0 for a memory that the board does not have."""
 
-    sram_kib: int = at_least(0, default=0)
-    flash_kib: int = at_least(0, default=0)
-    dram_kib: int = at_least(0, default=0)
+    sram_kib: Count = 0
+    flash_kib: Count = 0
+    dram_kib: Count = 0
 
 
 @frozen

@@ -2,7 +2,7 @@
 
 import importlib
 import pkgutil
-from typing import Any
+from typing import Annotated, Any
 
 from attrs import field, frozen
 
@@ -11,9 +11,9 @@ from ...protocol.graph import KINDS, Node
 from ...protocol.operations.control import Custom, If, While
 from ..contract import Refusal
 from .facts import FACTS
-from .schema import at_least, hint, mistake
+from .schema import Range, hint, mistake
 
-_ANY_NUMBER = -(2.0**62), 2.0**62
+_ANY_NUMBER = Range(-(2.0**62), 2.0**62)
 
 
 @frozen
@@ -23,8 +23,8 @@ class Rule:
     fact: str
     one_of: tuple[Any, ...] = ()
     none_of: tuple[Any, ...] = ()
-    min: float | None = at_least(*_ANY_NUMBER, default=None)
-    max: float | None = at_least(*_ANY_NUMBER, default=None)
+    min: Annotated[float | None, _ANY_NUMBER] = None
+    max: Annotated[float | None, _ANY_NUMBER] = None
     only: tuple[str, ...] = ()
     """The operations that it covers; by default all."""
     but: tuple[str, ...] = ()
@@ -108,7 +108,7 @@ def first_refusal(table: dict[str, tuple[Rule, ...]], node: Node[Any]) -> Refusa
     rules = table.get(name)
     if rules is None:
         name = f"custom {node.kind.code}" if isinstance(node.kind, Custom) else node.operation.type
-        return Refusal("operator", name, f"the profile's {len(table)}")
+        return Refusal("operator", name, "only those in its profile")
     for rule in rules:
         if refusal := rule.refusal(node):
             return refusal

@@ -1,22 +1,28 @@
 """Reading a TOML table into attrs classes, with every mistake named by its key."""
 
 import difflib
-import math
 import types
 from collections.abc import Iterable
-from typing import Any, Literal, get_args, get_origin
+from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
 
 import attrs
 
 from ...protocol.status import NNLoopError, invalid
 
 _LARGEST = 10**12
-_SMALLEST = 1e-6
 
 
-def at_least(least: float, most: float = _LARGEST, **settings: Any) -> Any:
-    """A numeric field with its own range. Others must be positive."""
-    return attrs.field(metadata={"range": (least, most)}, **settings)
+class Range(NamedTuple):
+    """Annotates a number. One with no range must be positive."""
+
+    least: float = 1e-6
+    most: float = _LARGEST
+
+
+_POSITIVE = Range()
+
+Count = Annotated[int, Range(0)]
+Microseconds = Annotated[float, Range(0)]
 
 
 def mistake(key: str, problem: str) -> NNLoopError:
@@ -30,10 +36,12 @@ def hint(given: str, known: Iterable[str]) -> str:
     return f"the choices are {', '.join(known)}" if len(known) <= 20 else f"it is none of the {len(known)} known names"
 
 
-def read(expected: Any, value: Any, key: str = "", limits: tuple[float, float] = (_SMALLEST, _LARGEST)) -> Any:
+def read(expected: Any, value: Any, key: str = "", limits: Range = _POSITIVE) -> Any:
     """`value` as the annotation `expected`."""
     origin, arguments = get_origin(expected), get_args(expected)
-    if origin is types.UnionType:  # TOML has no null, so an optional value that is present has the other type
+    if origin is Annotated:
+        return read(arguments[0], value, key, arguments[1])
+    if origin in (Union, types.UnionType):  # TOML has no null, so an optional value that is present has the other type
         return read(arguments[0], value, key, limits)
     if origin is Literal:
         if not any(value == choice and type(value) is type(choice) for choice in arguments):
@@ -52,8 +60,8 @@ def read(expected: Any, value: Any, key: str = "", limits: tuple[float, float] =
     if expected is Any:
         return value
     _require_type(expected, value, key)
-    if expected in (int, float) and not (math.isfinite(min(value, _LARGEST)) and limits[0] <= value <= limits[1]):
-        raise mistake(key, f"expected a number from {limits[0]:g} to {limits[1]:g}, got {value!r}")
+    if expected in (int, float) and not limits.least <= value <= limits.most:
+        raise mistake(key, f"expected a number from {limits.least:g} to {limits.most:g}, got {value!r}")
     return value
 
 
@@ -67,14 +75,7 @@ def _table(cls: Any, table: Any, key: str) -> Any:
     for name, field in fields.items():
         if name not in table and field.default is attrs.NOTHING:
             raise mistake(prefix + name, "this key is required")
-    return cls(
-        **{
-            name: read(
-                fields[name].type, value, prefix + name, fields[name].metadata.get("range", (_SMALLEST, _LARGEST))
-            )
-            for name, value in table.items()
-        }
-    )
+    return cls(**{name: read(fields[name].type, value, prefix + name) for name, value in table.items()})
 
 
 _TYPE_NAMES = {

@@ -7,7 +7,7 @@ the slower of its unit and its traffic with DRAM, plus a launch. Activations tha
 """
 
 import math
-from typing import Any
+from typing import Annotated, Any
 
 from attrs import frozen
 
@@ -18,7 +18,7 @@ from ...protocol.operations.pooling import Pool
 from ...protocol.operations.recurrent import Recurrent
 from ...protocol.operations.unary import Clamp
 from ..contract import Cost
-from .schema import at_least
+from .schema import Microseconds, Range
 from .work import Sort, known, steps, traffic, work
 
 _ON_CONVOLUTION_CORES = {"ADD", "SUB"}
@@ -47,14 +47,14 @@ class Vip:
     """The longest side that the cores take."""
     cache_kib: int
     dram_bytes_per_cycle: float
-    mac_efficiency: float = at_least(0.001, 1)
-    depthwise_efficiency: float = at_least(0.001, 1)
+    mac_efficiency: Annotated[float, Range(0.001, 1)]
+    depthwise_efficiency: Annotated[float, Range(0.001, 1)]
     tensor_elements_per_cycle: float
     tensor_macs_per_cycle: float
     shader_elements_per_cycle: float
     shader_macs_per_cycle: float
     """Both for 32 bits; the shader does four times as much of 8."""
-    layer_overhead_us: float = at_least(0)
+    layer_overhead_us: Microseconds
 
     def cost(self, node: Node[Any]) -> Cost:
         kind, (sort, amount) = node.kind, work(node)

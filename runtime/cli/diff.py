@@ -30,7 +30,7 @@ def diff(
     json: Json = False,
     signature: Signature = None,
 ) -> None:
-    """Name the first layer at which a dump diverges from the reference.
+    """Name the first layer at which a dump of tensors diverges.
 
     Shows each layer's own error, given the dump's values for its inputs, and its accumulated error. The exit status
     is 1 if a layer diverges.
@@ -102,10 +102,10 @@ def _print_divergence(found: "Divergence") -> None:
         explain(
             f"The dump lacks {counted(len(found.missing), 'layer')}; an error in one shows in the next that it has."
         )
-    for name in found.different_inputs:
-        explain(f"The dump's input {name!r} is not the one given here. Check how it was prepared.", "yellow")
     if first := found.first:
         say(f"First divergence: operation {first.index} ({first.type})", "bold red")
         explain(f"Its output {first.tensor!r} is off by up to {_shown(first, first.own)}.")
     else:
         say(f"No layer diverges, of {len(found.layers)} compared.", "bold green")
+    for name in found.different_inputs:
+        explain(f"But the dump's input {name!r} is not the one given here. Check how it was prepared.", "bold red")

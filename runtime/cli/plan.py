@@ -32,7 +32,7 @@ def plan(
     html: Annotated[Path | None, output_option("--html", "Write the plan as one self-contained page.")] = None,
     signature: Signature = None,
 ) -> None:
-    """Show what runs on the NPU, why the rest does not, and how long it takes.
+    """Show what the NPU takes, why not the rest, and how fast.
 
     Times are modelled for the emulated board. Nothing is run.
     """
@@ -64,7 +64,7 @@ def plan(
     else:
         print_report(reports[0], operations=not (brief or html))
     if html:
-        say(f"\nWrote {html}")
+        say(f"Wrote {html}")
 
 
 def _with_input_shapes(model: "Model", arguments: list[str]) -> "Model":

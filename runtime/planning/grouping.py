@@ -6,14 +6,16 @@ independent: they can overlap. Two passes then trade that overlap against the co
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from itertools import pairwise
 
 from .workload import Group, Workload
 
 Levels = list[list[Group]]
 
-_WORTHWHILE_OVERLAP = 0.1
+_WORTHWHILE_OVERLAP = 0.05
 """One more NPU step adds to the modelled sum, so the overlap must be this share of the whole to justify it."""
+_ROUNDING = 1e-6
 
 
 def levels_of(work: Workload, assignment: Sequence[int]) -> Levels:
@@ -54,26 +56,57 @@ def merge_steps(work: Workload, levels: Levels, keep_overlap: bool) -> Levels:
 
 
 def split_branches(work: Workload, levels: Levels) -> list[Group]:
-    """Cut from each step the branch that the next level does not wait for, where the overlap repays one more step."""
-    groups: list[Group] = []
+    """Where a graph forks inside a step, cut the step there, so that one branch runs beside the next level's.
+
+    The next level's step is cut too, if it holds the join.
+    """
     worth_paying_for = _WORTHWHILE_OVERLAP * work.total(flattened(levels))
-    for level, above in zip(levels, [*levels[1:], []], strict=False):
+    levels = [list(level) for level in levels]
+    groups: list[Group] = []
+    for level, above in pairwise([*levels, []]):
         for group in level:
             waiting = [other for other in above if other.device != group.device]
-            needed = {parent for other in waiting for task in other.tasks for parent in work.parents[task]}
-            for task in reversed(group.tasks):
-                if task in needed:
-                    needed.update(work.parents[task])
-            trunk = Group(group.device, [task for task in group.tasks if task in needed])
-            branch = Group(group.device, [task for task in group.tasks if task not in needed])
-            if trunk.tasks and branch.tasks:
-                price = work.total([trunk, branch]) - work.time(group)
-                overlap = min(work.time(branch) - price, work.total(waiting))
-                if overlap > (price + worth_paying_for if price > 1e-6 else 0):
-                    groups += [trunk, branch]
-                    continue
-            groups.append(group)
+            trunk, branch = _cut(group, _needed_to_start(work, group, waiting))
+            if not (trunk.tasks and branch.tasks):
+                groups.append(group)
+                continue
+            joined = _descendants(work, branch, waiting)
+            halves = [_cut(other, joined) for other in waiting]
+            beside = [free for _, free in halves if free.tasks]
+            later = beside + [held for held, _ in halves if held.tasks]
+            price = work.total([trunk, branch, *later]) - work.total([group, *waiting])
+            overlap = min(work.time(branch), work.total(beside))
+            if overlap > (2 * price + worth_paying_for if price > _ROUNDING else 0):
+                groups += [trunk, branch]
+                above[:] = [other for other in above if other.device == group.device] + later
+            else:
+                groups.append(group)
     return groups
+
+
+def _cut(group: Group, chosen: Container[int]) -> tuple[Group, Group]:
+    """The chosen tasks, and the others."""
+    return (
+        Group(group.device, [task for task in group.tasks if task in chosen]),
+        Group(group.device, [task for task in group.tasks if task not in chosen]),
+    )
+
+
+def _needed_to_start(work: Workload, group: Group, waiting: Sequence[Group]) -> set[int]:
+    members = {task for other in waiting for task in other.tasks}
+    needed = {parent for task in members if members.isdisjoint(work.parents[task]) for parent in work.parents[task]}
+    for task in reversed(group.tasks):
+        if task in needed:
+            needed.update(work.parents[task])
+    return needed
+
+
+def _descendants(work: Workload, branch: Group, waiting: Sequence[Group]) -> set[int]:
+    found = set(branch.tasks)
+    for task in sorted(task for other in waiting for task in other.tasks):
+        if not found.isdisjoint(work.parents[task]):
+            found.add(task)
+    return found
 
 
 def keep_best(work: Workload, groups: Sequence[Group], limit: int) -> list[Group]:

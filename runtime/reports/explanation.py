@@ -86,7 +86,7 @@ class Report:
 
     def counts(self) -> dict[str, int]:
         """How many operations met each fate."""
-        fates = dict.fromkeys(("on an NPU", "refused", NOT_WORTH_IT, "on the CPU", "folded"), 0)
+        fates: dict[str, int] = dict.fromkeys(("on an NPU", "refused", NOT_WORTH_IT, "on the CPU", "folded"), 0)
         for placement in self.plan.operations:
             fates[fate(placement)] += 1
         return fates

@@ -1,11 +1,11 @@
 """An Ethos-U's figures, and the passes that it can make over feature maps."""
 
 import enum
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 from attrs import frozen
 
-from ..schema import at_least
+from ..schema import Count, Range
 
 BRICK = 16
 """Inside the NPU, channels are stored in groups of this many."""
@@ -18,8 +18,8 @@ Volume = tuple[int, int, int]
 class Memory:
     bytes_per_cycle: float
     burst_bytes: int
-    read_latency: int = at_least(0)
-    write_latency: int = at_least(0)
+    read_latency: Count
+    write_latency: Count
 
 
 @frozen
@@ -38,13 +38,13 @@ class OutputRates:
 class EthosU:
     clock_mhz: float
     cores: int
-    micro_block: tuple[int, int, int] = at_least(1, 16)
+    micro_block: Annotated[tuple[int, int, int], Range(1, 16)]
     """The height, width and channels of output that the MAC array makes at once."""
-    buffer_kib: int = at_least(8, 4096)
+    buffer_kib: Annotated[int, Range(8, 4096)]
     """Internal RAM for one block's input and accumulators."""
     activations: Literal["sram", "external"]
     """Where the arena is. If it is external, the SRAM is a cache."""
-    cache_kib: int = at_least(0)
+    cache_kib: Count
     weight_coding_overhead: float
     """The size of compressed weights, over their entropy."""
     sram: Memory
@@ -77,6 +77,10 @@ class Map(NamedTuple):
         height, width, channels = self.volume
         return height * width * (channels if self.linear else -(-channels // BRICK) * BRICK)
 
+    @property
+    def nbytes(self) -> int:
+        return self.stored * self.itemsize
+
 
 class Pass(NamedTuple):
     unit: Unit
@@ -93,4 +97,4 @@ class Pass(NamedTuple):
     """As compressed."""
     repeats: int = 1
     interleaved: bool = False
-    """Whether it alternates with another pass, under which its traffic is hidden."""
+    """Whether it alternates with another pass, which hides its traffic but must wait out its latency."""

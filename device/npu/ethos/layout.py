@@ -8,7 +8,7 @@ neighbour reads or writes in their place: their two sides then share one `_Stora
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -20,15 +20,16 @@ from ....protocol.operations.convolution import Conv2D, Convolution, DepthwiseCo
 from ....protocol.operations.matrix import BatchMatmul
 from ....protocol.operations.movement import Joining, Pad, Relabeling, Slice, Splitting, StridedSlice, Transpose
 from ....protocol.operations.pooling import Pool
+from ....protocol.operations.resize import ResizeBilinear
 from ....protocol.operations.unary import Clamp, Unary
 from ....protocol.operations.weighted import Weighted
 from .hardware import BRICK, EthosU, Map, Volume
 
 TABLES = {"LOGISTIC", "TANH", "HARD_SWISH", "LEAKY_RELU", "EXP", "LOG", "RSQRT", "GELU", "ELU"}
 _SLICES = (Slice, StridedSlice, Splitting)
+_STRIPES_SHARE = 7 / 8
+"""The most of the cache that tensors made stripe by stripe will take."""
 _STRIPED = (Convolution, Pool, Binary, Unary)
-_CACHE_SHARE = 0.5
-"""A whole tensor stays in the cache if it leaves room for the next."""
 
 
 def volume(shape: Shape) -> Volume:
@@ -58,6 +59,7 @@ class Layout:
 
     def __init__(self, npu: EthosU) -> None:
         self.npu = npu
+        self._cache_bytes = npu.cache_kib * 1024
         self._storage: dict[int, _Storage] = {}
         self._absorbed: set[tuple[Operation, int]] = set()
         self._followed_by_table: set[Operation] = set()
@@ -74,7 +76,8 @@ class Layout:
     def scratch(self, size: Volume, itemsize: int, linear: bool = False) -> Map:
         """A map between two passes of one operation."""
         inner = Map(size, itemsize, linear=linear)
-        return inner._replace(external=self.npu.activations == "external" and self._overflows(inner))
+        overflows = 2 * inner.nbytes > self._cache_bytes  # it must leave room for the next
+        return inner._replace(external=self.npu.activations == "external" and overflows)
 
     def is_absorbed(self, node: Node[Any], operand: int = 0) -> bool:
         """Whether a neighbour does the work for this input; for an operation that slices, this output."""
@@ -82,9 +85,6 @@ class Layout:
 
     def applies_table(self, node: Node[Any]) -> bool:
         return node.operation in self._followed_by_table
-
-    def _overflows(self, feature_map: Map) -> bool:
-        return feature_map.stored * feature_map.itemsize > self.npu.cache_kib * 1024 * _CACHE_SHARE
 
     def survey(self, graph: Subgraph, accepts: Callable[[Node[Any]], bool]) -> None:
         nodes = [graph.node(operation) for operation in graph.operations]
@@ -97,29 +97,41 @@ class Layout:
                 readers[tensor].append(at)
         results = set(graph.results)
 
+        inside: dict[int, Map] = {}
+        striped: set[int] = set()
         for index in {*writer, *readers}:
             tensor = graph.tensors[index]
             users = [writer[index], *readers[index]] if index in writer else []
-            if not users or index in results or not all(taken[at] for at in users):
-                self._storage[index] = _Storage(exposed=True)
-                continue
-            streams = len(users) == 2 and users[1] == users[0] + 1
-            streams = streams and all(isinstance(nodes[at].kind, _STRIPED) for at in users)
+            exposed = not users or index in results or not all(taken[at] for at in users)
+            linear = not exposed and any(_is_linear(nodes[at]) for at in users)
             # The cache does not outlast a turn of the CPU.
-            interrupted = fallbacks[users[-1]] > fallbacks[users[0]]
-            too_large = self._overflows(Map(volume(tensor.shape), tensor.dtype.itemsize))
-            self._storage[index] = _Storage(
-                linear=any(isinstance(nodes[at].kind, Transpose | BatchMatmul) for at in users),
-                spilled=interrupted or (too_large and not streams),
-            )
+            interrupted = not exposed and fallbacks[users[-1]] > fallbacks[users[0]]
+            self._storage[index] = _Storage(exposed, linear, spilled=interrupted)
+            if not exposed:
+                inside[index] = Map(volume(tensor.shape), tensor.dtype.itemsize, linear=linear)
+                is_next = users[1:] == [users[0] + 1]
+                if is_next and not linear and all(isinstance(nodes[at].kind, _STRIPED) for at in users):
+                    striped.add(index)
+
+        for index in self._crowded_out(graph.operations, inside, striped):
+            self._storage[index].spilled = True
 
         def sole_source(index: int) -> Node[Any] | None:
-            inside = not self._storage[index].exposed and len(readers[index]) == 1
-            return nodes[writer[index]] if inside else None
+            return nodes[writer[index]] if index in inside and len(readers[index]) == 1 else None
 
         for node in (node for node, accepted in zip(nodes, taken, strict=True) if accepted):
-            sources = [sole_source(index) if index in self._storage else None for index in node.operation.inputs]
+            sources = [sole_source(index) for index in node.operation.inputs]
             self._absorb(node, sources, [[nodes[at] for at in readers[index]] for index in node.operation.outputs])
+
+    def _crowded_out(self, operations: Sequence[Operation], inside: dict[int, Map], striped: set[int]) -> Iterator[int]:
+        """An operation's inner tensors share the cache. Stripes take what they can, then the smallest come first."""
+        for operation in operations:
+            sizes = {index: inside[index].nbytes for index in operation.reads + operation.outputs if index in inside}
+            used = min(sum(sizes[index] for index in sizes if index in striped), self._cache_bytes * _STRIPES_SHARE)
+            for index in sorted(sizes.keys() - striped, key=sizes.__getitem__):
+                used += sizes[index]
+                if used > self._cache_bytes:
+                    yield index
 
     def _absorb(self, node: Node[Any], sources: Sequence[Node[Any] | None], users: list[list[Node[Any]]]) -> None:
         """`sources` has each input's producer, if nothing else needs that input; `users`, each output's readers."""
@@ -158,6 +170,18 @@ class Layout:
         other.linear |= one.linear or linear
         if one is not other:
             one.merged_into = other
+
+
+def is_flattened(node: Node[Any]) -> bool:
+    """Whether an element-wise operation on few channels is run as one on full bricks."""
+    shallow = isinstance(node.kind, Binary) and volume(node.output.shape)[2] < BRICK // 2
+    return shallow and all(tensor.size in (1, node.output.size) for tensor in node.inputs)
+
+
+def _is_linear(node: Node[Any]) -> bool:
+    """Whether the operation steps through memory in a way that bricks do not allow."""
+    interleaves = isinstance(node.kind, ResizeBilinear) and node.kind.half_pixel_centers
+    return interleaves or isinstance(node.kind, Transpose | BatchMatmul) or is_flattened(node)
 
 
 def _breaks_bricks(part: Tensor, whole: Tensor) -> bool:

@@ -18,7 +18,7 @@ from ....protocol.operations.resize import Resize, ResizeNearestNeighbor
 from ...contract import Cost
 from ..work import Sort, steps, work
 from .hardware import BRICK, Map, Pass, Unit, Volume
-from .layout import Layout, volume
+from .layout import Layout, is_flattened, volume
 from .timing import time_pass
 
 _WEIGHT_SAMPLE = 4096
@@ -173,7 +173,11 @@ class _Lowering:
 
     def binary(self) -> Iterator[Pass]:
         rate = {"ADD": self.rates.add, "SUB": self.rates.add, "MUL": self.rates.multiply}.get(self.kind.name)
-        yield self.elementwise(rate or self.rates.plain, self.output, *self.inputs)
+        maps = [self.output, *self.inputs]
+        if is_flattened(self.node):
+            size = (*_squared(-(-self.node.output.size // BRICK)), BRICK)
+            maps = [one._replace(volume=size) if math.prod(one.volume) > 1 else one for one in maps]
+        yield self.elementwise(rate or self.rates.plain, *maps)
 
     def prelu(self) -> Iterator[Pass]:
         node, rates, (source, slopes) = self.node, self.rates, self.inputs
@@ -254,6 +258,10 @@ class _Lowering:
                 source = self.input._replace(volume=volume(tuple(shape[: axis + 1])))
                 yield self.sliding(Unit.CHANNEL_SUM, source, self.output._replace(volume=(*source.volume[:2], 1)))
             shape[axis] = 1
+        if is_search:  # a table takes the index out again, and it is widened
+            indexes = self.layout.scratch((*self.input.volume[:2], 1), 2, linear=True)
+            yield self.copy(indexes, indexes)
+            yield self.copy(indexes, self.output._replace(itemsize=2), indexes.volume)
 
     def resize(self) -> Iterator[Pass]:
         source, output = self.input, self.output

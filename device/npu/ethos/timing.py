@@ -55,7 +55,10 @@ def time_pass(npu: EthosU, job: Pass) -> Timing:
     block, input_block = _choose_blocks(npu, job)
     streams = job.unit in (Unit.ELEMENTWISE, Unit.TRANSPOSE)
     timing = _stream(npu, job, block) if streams else _slide(npu, job, block, input_block)
-    return timing._replace(memory=0) if job.interleaved else timing
+    if not job.interleaved:
+        return timing
+    latency = job.inputs[0].external * npu.external.read_latency + job.output.external * npu.external.write_latency
+    return timing._replace(compute=timing.compute + latency, memory=0)
 
 
 def _is_kernel_first(job: Pass) -> bool:
