@@ -132,15 +132,15 @@ class Output:
 class Result:
     """A request's outputs and times. Timing objects cost more than a tiny model, so they are built when asked for."""
 
-    __slots__ = ("_measured", "_total_ns", "outputs")
+    __slots__ = ("measured", "outputs", "total_ns")
 
     def __init__(
         self, outputs: list[Array], measured: Sequence[StepRecord] | dict[str, Any], total_ns: int = 0
     ) -> None:
         """`measured` is the steps' records, or a finished `timing_map` that came over the wire."""
         self.outputs = outputs
-        self._measured = measured
-        self._total_ns = total_ns
+        self.measured = measured
+        self.total_ns = total_ns
 
     @property
     def timing(self) -> Timing:
@@ -148,10 +148,10 @@ class Result:
 
     def timing_map(self) -> dict[str, Any]:
         """The timing as plain values, as it goes on the wire."""
-        if isinstance(self._measured, dict):
-            return self._measured
+        if isinstance(self.measured, dict):
+            return self.measured
         on_device = in_driver = queued = modelled_us = paced = 0
-        for record in self._measured:
+        for record in self.measured:
             on_device += record[2]
             in_driver += record[3]
             queued += record[4]
@@ -163,8 +163,8 @@ class Result:
             "queued_us": queued / 1000,
             "modelled_us": float(modelled_us),
             "paced_us": paced / 1000,
-            "total_us": self._total_ns / 1000,
-            "steps": [step_map(record) for record in self._measured],
+            "total_us": self.total_ns / 1000,
+            "steps": [step_map(record) for record in self.measured],
         }
 
     def __repr__(self) -> str:

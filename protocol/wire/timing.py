@@ -19,12 +19,12 @@ _MARK_NS = 0x5EED_5EED_5EED  # stands in for each number that varies
 
 def pack_timing(result: Result, pack: Callable[[Any], bytes]) -> bytes:
     """The same bytes as packing `result.timing_map()`."""
-    records = result._measured
+    records = result.measured
     if len(records) == 1 and not isinstance(records, dict):
         index, device, on_device, in_driver, queued, modelled_us, paced, fallback_from = records[0]
         if not paced and fallback_from is None:
             a, b, c = _double(on_device / 1000), _double(in_driver / 1000), _double(queued / 1000)
-            return _template(index, device, modelled_us) % (a, b, c, _double(result._total_ns / 1000), a, b, c)
+            return _template(index, device, modelled_us) % (a, b, c, _double(result.total_ns / 1000), a, b, c)
     return pack(result.timing_map())
 
 

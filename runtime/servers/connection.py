@@ -105,8 +105,8 @@ class Connection:
     def _on_data(self, piece: memoryview) -> int:
         try:
             self._decoder.feed(piece)
-        except NNLoopError as error:
-            self.end(error, _id(self._decoder.head))
+        except Exception as error:
+            self.end(explained(error), _id(self._decoder.head))
         return self._decoder.wanted
 
     def _on_close(self) -> None:

@@ -6,9 +6,10 @@ from pathlib import Path
 import pytest
 
 from support.commands import colour_classifier
+from support.manual import python_blocks
 
 ROOT = Path(__file__).parents[2]
-BLOCKS = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python-api.md").read_text(), re.DOTALL)
+BLOCKS = python_blocks("python-api.md")
 
 
 @pytest.fixture(autouse=True)

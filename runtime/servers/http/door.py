@@ -76,14 +76,14 @@ class HttpDoor:
             try:
                 await (self._routes.answer(exchange, owner) if refusal is None else exchange.refuse(refusal))
             except ClientGone:
-                connection.cancel()
+                stream.close()
                 await trio.lowlevel.checkpoint()
             finally:
                 self._exchanges -= 1
 
         outer: Any = trio.SSLStream(stream, self._tls, server_side=True, https_compatible=True) if self._tls else stream
         try:
-            with trio.CancelScope() as connection:
+            with stream.lifetime:
                 await TCPServer(ASGIWrapper(application), self._config, self._context, ConnectionState({}), outer)
         except Exception:
             _log.exception("an HTTP connection failed")

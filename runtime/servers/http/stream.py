@@ -19,6 +19,8 @@ class ImpatientStream(trio.abc.Stream):
     def __init__(self, sock: socket.socket, patience: float) -> None:
         self.socket = sock
         self._patience = patience
+        self.lifetime = trio.CancelScope()
+        """Cancelled when either side closes. Hypercorn would otherwise sit out its idle timer."""
 
     async def send_all(self, data: bytes | bytearray | memoryview) -> None:
         rest, deadline, left_then = memoryview(data), 0.0, None
@@ -42,13 +44,16 @@ class ImpatientStream(trio.abc.Stream):
         while True:
             await trio.lowlevel.wait_readable(self._open())
             try:
-                return self._open().recv(_READ_BYTES)
+                if data := self._open().recv(_READ_BYTES):
+                    return data
             except BlockingIOError:
                 continue
-            except OSError as error:
-                raise trio.BrokenResourceError from error
+            except OSError:
+                pass
+            self.close()
 
     def close(self) -> None:
+        self.lifetime.cancel()
         if self.socket.fileno() >= 0:
             trio.lowlevel.notify_closing(self.socket)
             self.socket.close()

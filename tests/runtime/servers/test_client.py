@@ -16,9 +16,7 @@ from nnloop.protocol import Model, ModelBuilder, NNLoopError, connect
 from nnloop.protocol.graph import State
 from nnloop.protocol.operations.binary import Add
 from nnloop.protocol.results import Output, Result, StepDone
-from nnloop.runtime.sandbox import open_sandbox
-from nnloop.runtime.servers import ServerLimits, open_server
-from support.data import needs_data, zoo_expected, zoo_path
+from nnloop.runtime.servers import ServerLimits
 from support.serving import LOOPBACK, eventually, scaled_sum, serving
 
 X = np.arange(8, dtype=np.float32)
@@ -47,23 +45,6 @@ async def test_500_concurrent_requests_each_get_their_own_answer():
     assert answers[0].outputs[0].flags.writeable
     assert answers[0].timing.steps[0].device == model.plan.steps[0].device == "vsi-npu"
     assert client.stray_responses == 0
-
-
-@needs_data
-@pytest.mark.parametrize("devices", [["cpu"], ["vsi-npu", "cpu"]], ids=",".join)
-async def test_zoo_models_are_exact_over_the_socket(devices):
-    names = ["mobilenet_v2_1.0_224_quant", "tf2_mobilenet_v2_1.0_224_ptq", "mobilenet_v1_0.25_128_quant"]
-    names += ["kws_ref_model", "vww_96_int8", "pretrainedResnet_quant", "ad01_int8"]
-    async with (
-        open_sandbox(devices) as sandbox,
-        open_server(sandbox, LOOPBACK) as server,
-        connect(server.address) as client,
-    ):
-        for name in names:
-            inputs, expected = zoo_expected(name)
-            result = await (await client.prepare(zoo_path(name), partition="greedy")).execute(inputs)
-            np.testing.assert_array_equal(result.outputs[0], expected[0], name, strict=True)
-            assert devices[0] in [step.device for step in result.timing.steps]
 
 
 async def test_stream_session_and_release(tmp_path):

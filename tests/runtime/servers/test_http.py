@@ -119,9 +119,13 @@ def web(server, **options):
     return httpx.AsyncClient(base_url=server.addresses[-1], trust_env=False, timeout=60, **options)
 
 
+async def open_http(server):
+    return await trio.open_tcp_stream("127.0.0.1", int(server.addresses[-1].rpartition(":")[2]))
+
+
 async def post(server, model, body=BODY, length=None):
     """A connection on which a request has been sent."""
-    stream = await trio.open_tcp_stream("127.0.0.1", int(server.addresses[-1].rpartition(":")[2]))
+    stream = await open_http(server)
     head = f"POST /v2/models/{model}/infer HTTP/1.1\r\nHost: test\r\nContent-Length: {length or len(body)}\r\n\r\n"
     await stream.send_all(head.encode() + body)
     return stream
@@ -198,3 +202,27 @@ async def test_draining_answers_what_was_accepted(opens, status, nursery):
             nursery.start_soon(open_soon)
     async with stream:
         assert status in await stream.receive_some()
+
+
+async def test_other_ways_of_speaking_break_nothing(caplog):
+    path = b"POST /v2/models/sum/infer HTTP/1.1\r\nHost: test\r\n"
+    chunked = path + b"Transfer-Encoding: chunked\r\n\r\n%x\r\n%b\r\n0\r\n\r\n" % (len(BODY), BODY)
+    websocket = b"GET / HTTP/1.1\r\nHost: test\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
+    websocket += b"Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n"
+    async with serving_http() as server:
+        for data, status in [
+            (chunked * 2, b" 200 "),
+            (path + b"Expect: 100-continue\r\nContent-Length: 9\r\n\r\n", b" 100 "),
+            (path + b"Inference-Header-Content-Length: \xb2\r\nContent-Length: 2\r\n\r\n{}", b" 400 "),
+            (b"\x94\x00\x01\xa5hello\x90\r\n\r\n", b" 400 "),
+            (b"GET /%ff%00 HTTP/1.0\r\n\r\n", b" 404 "),
+            (websocket, b" 403 "),
+        ]:
+            async with await open_http(server) as stream:
+                await stream.send_all(data)
+                assert status in await stream.receive_some()
+        async with web(server) as client:
+            with trio.fail_after(10):
+                while (await metrics(client))["nnloop_connections",] > 1:
+                    await trio.sleep(0.05)
+    assert not caplog.records

@@ -1,5 +1,6 @@
 """The wire, as a client in another language sees it."""
 
+import random
 import re
 
 import msgpack
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 
 from nnloop.runtime.servers import ServerLimits
+from nnloop.runtime.servers.methods import IMMEDIATE, SLOW
 from support.serving import RawClient, eventually, request, serving, tensor
 
 X = np.arange(8, dtype=np.float32)
@@ -187,3 +189,35 @@ async def test_without_the_token_nothing_is_served(first):
         assert (id, "token" in error["message"]) == (1, True)
         assert await client.receive() is None
         assert server.sandbox.stats()["devices"][0]["executed"] == 0
+
+
+async def test_seeded_nonsense_gets_one_answer_each_and_breaks_nothing(tmp_path, caplog):
+    rng = random.Random(0)
+    values = [None, True, -1, 0, 2**64 - 1, 1e300, float("nan"), "", "sum", "high", "json", "\0", b"x", [], {}]
+    values += [[None], [[]], [tensor(X)], {"x": tensor(X)}, {b"x": 1}, msgpack.ExtType(1, b"")]
+    keys = [
+        "model",
+        "inputs",
+        "timeout",
+        "priority",
+        "stream",
+        "session",
+        "loop_timeout",
+        "token",
+        "enable",
+        "format",
+        "kind",
+        "count",
+        "partition",
+    ]
+    keys += ["max_partitions", "strict", "compile", "name", "signature", "device", "seconds"]
+    methods = [*(["execute"] * 8), *IMMEDIATE, *SLOW]
+    async with serving(f"unix://{tmp_path}/s") as server, await RawClient.open(server.address) as client:
+        for id in range(1500):
+            params = {**GOOD, "nnapi": NNAPI_RELU, **{key: rng.choice(values) for key in rng.sample(keys, 2)}}
+            await client.send(request(id, rng.choice(methods), **params))
+            while (answer := await client.receive())[0] == 2:
+                assert answer[2][0] == id
+            assert answer[1] == id
+            assert answer[2] is None or answer[2]["status"] != "GENERAL_FAILURE", (params, answer)
+    assert not caplog.records

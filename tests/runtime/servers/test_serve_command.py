@@ -70,6 +70,20 @@ async def test_draining_has_a_limit():
         assert server.wait(20) == 0
 
 
+async def test_a_second_signal_stops_at_once(capfd):
+    with server_process("--limit", "drain_seconds=600", "--http", "127.0.0.1:0", listeners=2) as server:
+        path, port = server.addresses[0].removeprefix("unix://"), int(server.addresses[1].rpartition(":")[2])
+        async with connect(server.addresses[0]) as client, await trio.open_tcp_stream("127.0.0.1", port):
+            _, outcomes = await start_slow_requests(client, 3, seconds=600)
+            server.terminate()
+            await eventually(lambda: not os.path.exists(path))
+            server.terminate()
+            await eventually(lambda: len(outcomes) == 3)
+        assert {outcome.status.name for outcome in outcomes} == {"DEVICE_UNAVAILABLE"}
+        assert server.wait(20) == 0
+    assert "Traceback" not in capfd.readouterr().err
+
+
 async def test_nothing_outlives_sigkill_and_a_restart_works(tmp_path):
     address = f"unix://{tmp_path}/s"
     with server_process("--listen", address) as server:
