@@ -457,8 +457,15 @@ class Concatenation(Joining):
         same = (source.scale, source.zero_point) == (output.scale, output.zero_point)
         if same or not (is_scaled(source) and is_scaled(output)):
             return None
-        scale = np.float32(source.scale) * (np.float32(1) / np.float32(output.scale))
+        with np.errstate(over="ignore"):
+            scale = np.float32(source.scale) * (np.float32(1) / np.float32(output.scale))
+        require(scale < 2**64, f"cannot rescale from scale {source.scale} to {output.scale}")
         return scale, np.float32(-source.zero_point) * scale
+
+    def check(self, node: Node[Any]) -> None:
+        super().check(node)
+        for tensor in node.inputs:
+            self.rescaling(tensor, node.output)
 
     def shapes(self, node: Node[Any]) -> Sequence[Shape]:
         first, axis = node.input.shape, positive_axis(self.axis, node.input.rank)

@@ -77,6 +77,7 @@ def roi(box, image=0, samples=1):
     [
         ("CONCATENATION", [given(X), X, -1], result(), "cannot be negative"),
         ("CONCATENATION", [given(X), X.astype(np.float16), 0], result(), "must be TENSOR_FLOAT32"),
+        ("CONCATENATION", [BYTES, 0], SAME_BYTES | {"scale": 1e-45}, "cannot rescale"),
         ("PACK", [-1, given(X), X], result(), "cannot be negative"),
         ("REVERSE", [given(X), [0, 1]], result(), r"must have shape \[1\]"),
         ("RESHAPE", [given(X[None]), [-1]], result(), "rank 4 or less"),
