@@ -6,10 +6,11 @@ import random
 import numpy as np
 import pytest
 
-from nnloop.protocol import ErrorStatus, NNLoopError
+from nnloop.protocol import ErrorStatus, NNLoopError, connect
 from nnloop.protocol.readers.nnapi import READERS
 from nnloop.runtime import open_sandbox
 from support.data import needs_data
+from support.serving import serving
 from support.vectors import (
     CASE_COUNT,
     FILES,
@@ -66,6 +67,13 @@ async def test_vectors_with_compilation_forced(shard, devices):
     cases = cases_in(shard)
     sample = random.Random(f"{shard} {devices}").sample(cases, round(COMPILED_SHARE * len(cases)))
     assert await assert_all_pass(sample, devices, compile="always")
+
+
+async def test_a_case_of_each_file_over_a_socket():
+    cases = [random.Random(file).choice(load(file)) for file in FILES]
+    async with serving() as server, connect(server.address) as client:
+        faults = [fault_in(case, await answer_in_sandbox(client, case)) for case in cases]
+    assert not any(faults), "\n".join(filter(None, faults))
 
 
 @pytest.mark.parametrize(("replay", "least"), [(with_dynamic_outputs, 7700), (with_signed_types, 700)])
