@@ -95,37 +95,40 @@ def run(
 
     from ...protocol.client import Client
     from ...protocol.graph import Model
-    from ...protocol.status import require
     from ..media.images import ImageOptions
     from ..media.inputs import InputLoader
     from ..media.labels import parse_labels
     from ..media.metadata import Metadata
-    from .model_files import metadata_or_warning
+    from .model_files import metadata_or_warning, signature_names
     from .opening import open_runtime
     from .run_batch import Batch
+    from .terminal import waiting
 
+    if output and output.suffix.lower() != ".npz":
+        raise BadParameter("the outputs are saved together, so the name must end in .npz", param_hint="--output")
     images = ImageOptions(_normalization(pixel_range, mean, std), resize, bgr)
     names = parse_labels(labels.read_bytes(), str(labels)).shifted(label_offset) if labels else None
     served = connect is not None and not model.exists() and model.suffix != ".tflite"
     content = b"" if served else model.read_bytes()
-    require(not (served and dump), "--dump needs the model's file")
+    graph = None if served else Model.from_tflite(content, signature)
+    metadata = Metadata() if served else metadata_or_warning(content)
 
     async def main() -> bool:
         async with open_runtime(connect, token, devices, threads, trace) as runtime:
             if served and isinstance(runtime, Client):
-                prepared, metadata = await runtime.model(str(model)), Metadata()
+                prepared = await runtime.model(str(model))
             else:
-                prepared = await runtime.prepare(content, partition=partition, signature=signature, name=model.stem)
-                metadata = metadata_or_warning(content)
-            loader = InputLoader(prepared.inputs, metadata, images, sample_rate, seed)
+                with waiting("Preparing the model"):
+                    prepared = await runtime.prepare(content, partition=partition, signature=signature, name=model.stem)
+            aliases = signature_names(graph) if graph else ()
+            loader = InputLoader(prepared.inputs, metadata, images, sample_rate, seed, aliases)
             requests = loader.requests(inputs or [])
             if dump:
                 from ..reports import write_dump
 
-                require(len(requests) == 1, f"--dump takes one input, not {len(requests)}")
-                write_dump(
-                    dump, Model.from_tflite(content, signature), [each.array for each in loader.load(requests[0])]
-                )
+                if graph is None or len(requests) > 1:
+                    raise BadParameter("it needs the model's file, and one input", param_hint="--dump")
+                write_dump(dump, graph, [each.array for each in loader.load(requests[0])])
             many = len(requests) > 1 or any(Path(argument).is_dir() for argument in inputs or [])
             return await Batch(prepared, loader, names, top, min_score, json, output).run(requests, many)
 

@@ -107,7 +107,10 @@ def stress(
     async def main() -> Report:
         async with open_runtime(connect, token, devices, threads, trace) as runtime:
             with waiting("Working out the right answers"):
-                subjects = [await trio.to_thread.run_sync(make_subject, model, inputs, seed) for model in models]
+                subjects = [
+                    await trio.to_thread.run_sync(make_subject, model, inputs, seed, abandon_on_cancel=True)
+                    for model in models
+                ]
             if isinstance(runtime, Client):
                 target = Remote(runtime, str(connect), token, partition)
             else:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from ..stress import Report, Sample, Scenario
 from ..stress.report import Percentiles
-from .terminal import counted, duration, print_table, progress_bar, say, size, warn
+from .terminal import counted, duration, explain, print_table, progress_bar, say, size, warn
 
 _COLUMNS = ("p50", "p90", "p99", "p99.9", "max")
 _LOG_SECONDS = 10
@@ -86,11 +86,13 @@ def print_stress_report(report: Report) -> None:
     if report.faults and set(report.devices) == {"cpu"}:
         warn("no step ran on the NPU, so its faults tested little; try --partition greedy")
     for model in report.models:
+        if model["oracle"] == "idle":
+            explain(f"{model['name']} rounds floats as it goes, so it was held to its own answers when idle.")
         if model["distinct_answers"] == 1 < model["inputs"]:
             warn(f"{model['name']} gives one answer to all its inputs, so swapped answers would pass")
     for problem in report.problems:
-        say(problem, "red")
+        explain(problem, "red")
     if report.aborted:
-        say(f"The run ended early: {report.aborted}", "red")
+        explain(f"The run ended early: {report.aborted}", "red")
     counts = f"{report.wrong:,} wrong, {report.lost:,} lost, {report.duplicate:,} duplicate (seed {report.seed})"
     say(f"{'PASSED' if report.passed else 'FAILED'}: {counts}", "bold green" if report.passed else "bold red")

@@ -48,6 +48,8 @@ class InputLoader:
     images: ImageOptions
     sample_rate: int | None = None
     seed: int = 0
+    signature_names: Sequence[str] = ()
+    """What the model's signature calls each input, which is seldom its tensor's name."""
 
     def requests(self, arguments: Sequence[str]) -> list[tuple[Source, ...]]:
         """A source for each input of each request. Several folders are paired in the order of their files' names."""
@@ -82,14 +84,17 @@ class InputLoader:
     def load(self, sources: Sequence[Source]) -> list[Loaded]:
         return [self._load(position, source) for position, source in enumerate(sources)]
 
+    def _namings(self) -> list[Sequence[str]]:
+        return list(filter(None, (self.signature_names, [tensor.name for tensor in self.tensors])))
+
     def _names(self) -> str:
-        return ", ".join(repr(tensor.name) for tensor in self.tensors) or "none"
+        return ", ".join(map(repr, self._namings()[0])) if self.tensors else "none"
 
     def _named(self, argument: str) -> tuple[int, str] | None:
         """Split NAME=FILE, where NAME is an input's name or position."""
         if "=" not in argument or Path(argument).exists():
             return None
-        for names in ([tensor.name for tensor in self.tensors], map(str, range(len(self.tensors)))):
+        for names in (*self._namings(), map(str, range(len(self.tensors)))):
             for position, name in enumerate(names):
                 if argument.startswith(f"{name}="):
                     return position, argument.removeprefix(f"{name}=")
@@ -114,10 +119,11 @@ class InputLoader:
     def _choose(self, arrays: Mapping[str, Array], position: int, source: Path) -> Array:
         if len(arrays) == 1:
             return next(iter(arrays.values()))
-        names = (self.tensors[position].name, f"input_{position}", f"arr_{position}")
-        # An input may be named "input_1" without being the second, so one scheme must serve for all.
-        by_name = all(tensor.name in arrays for tensor in self.tensors)
-        for name in names if by_name else (*names[1:], names[0]):
-            if name in arrays:
-                return arrays[name]
+        numbered = ([f"{prefix}_{at}" for at in range(len(self.tensors))] for prefix in ("input", "arr"))
+        namings = [*self._namings(), *numbered]
+        # An input may be named "input_1" without being the second, so a naming that serves for all comes first.
+        for naming in sorted(namings, key=lambda naming: not all(name in arrays for name in naming)):
+            if naming[position] in arrays:
+                return arrays[naming[position]]
+        names = [naming[position] for naming in namings]
         raise invalid(f"{source} has no array named {' or '.join(map(repr, names))}; it has {list(arrays)}")

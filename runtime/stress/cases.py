@@ -1,7 +1,8 @@
-"""Distinct inputs for a model, and the right answer to each according to the numpy reference."""
+"""Distinct inputs for a model, and the right answer to each."""
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from attrs import define, frozen
@@ -45,6 +46,8 @@ class Subject:
     name: str
     source: bytes | Model
     cases: list[Case]
+    oracle: Literal["reference", "idle"] = "reference"
+    """With "idle", the expected outputs are the SandBox's own, which a run collects before its load begins."""
 
     @property
     def distinct_answers(self) -> int:
@@ -61,6 +64,20 @@ def _varied_input(tensor: TensorInfo, generator: np.random.Generator) -> Array:
     return (level + (noise.astype(np.float64) - level) * generator.uniform(0.05, 1)).astype(tensor.dtype)
 
 
+def _rounds_computed_floats(model: Model) -> bool:
+    """Dynamic-range layers do. A last bit then moves a whole step, and two correct runtimes can end far apart."""
+    for graph in model.subgraphs:
+        for operation in graph.operations:
+            node = graph.node(operation)
+            if node.inputs and node.input.is_float and not node.input.is_constant:
+                has_integer_weights = any(each.is_quantized and each.is_constant for each in node.inputs[1:])
+                if has_integer_weights or (
+                    any(each.is_quantized for each in node.outputs) and operation.inputs[0] not in graph.inputs
+                ):
+                    return True
+    return False
+
+
 def make_subject(model: str | Path | Model, count: int | None = None, seed: int = 0) -> Subject:
     """`count` distinct inputs: by default from 8 for a large model to 256 for a small one."""
     if isinstance(model, Model):
@@ -74,4 +91,6 @@ def make_subject(model: str | Path | Model, count: int | None = None, seed: int 
     tensors = [TensorInfo.of(model.main.tensors[index]) for index in model.main.inputs]
     generator = np.random.default_rng(seed)
     inputs = ([_varied_input(tensor, generator) for tensor in tensors] for _ in range(count))
+    if _rounds_computed_floats(model):
+        return Subject(name, source, [Case(arrays, []) for arrays in inputs], "idle")
     return Subject(name, source, [Case(arrays, evaluate(model, arrays)) for arrays in inputs])

@@ -75,7 +75,7 @@ class Ledger:
         if draw.bad:
             self._fail("wrong", f"{self._name(number, draw)} had an input too many, yet was not refused")
         elif not self._subjects[draw.model].cases[draw.case].is_answered_by(answer.outputs):
-            self._fail("wrong", f"{self._name(number, draw)} got outputs that differ from the reference's")
+            self._fail("wrong", f"{self._name(number, draw)} got outputs that differ from those expected")
         self._measure(draw, answer, now - pending.due)
 
     def close(self, connection: int, reason: str | None) -> None:

@@ -76,7 +76,8 @@ class StressRun:
         saboteur = Saboteur(self._target, self._scenario, process)
         await saboteur.check()
         # This link is never dropped, so the models stay compiled while the others come and go.
-        async with self._target.open_link(self._subjects), trio.open_nursery() as tasks:
+        async with self._target.open_link(self._subjects) as link, trio.open_nursery() as tasks:
+            await self._collect_idle_answers(link)
             for _ in range(self._scenario.connections):
                 tasks.start_soon(self._or_abort, self._hold_connection)
             await self._until(lambda: len(self._connections) == self._scenario.connections or self._stopping)
@@ -95,6 +96,15 @@ class StressRun:
             await trio.sleep(_SAMPLE_SECONDS / 5)  # a duplicate of the last answer may be on its way
             tasks.cancel_scope.cancel()
         return self._report(saboteur)
+
+    async def _collect_idle_answers(self, link: Link) -> None:
+        send, answers = trio.open_memory_channel[Result | NNLoopError](math.inf)
+        for subject, submit in zip(self._subjects, link.submits, strict=True):
+            for case in subject.cases if subject.oracle == "idle" else ():
+                submit(case.inputs, lambda _, answer: send.send_nowait(answer), None)
+                if isinstance(answer := await answers.receive(), NNLoopError):
+                    raise answer
+                case.expected[:] = answer.outputs
 
     async def _until(self, condition: Callable[[], object]) -> None:
         while not condition():
@@ -190,6 +200,8 @@ class StressRun:
     async def _watch(self, process: psutil.Process | None) -> None:
         while True:
             await trio.sleep(_SAMPLE_SECONDS)
+            if self._ended:
+                return
             self._ledger.expire(trio.current_time() - self._scenario.patience)
             self._changed.set()
             self._sample(process)
@@ -219,6 +231,7 @@ class StressRun:
         models = [
             {
                 "name": subject.name,
+                "oracle": subject.oracle,
                 "inputs": len(subject.cases),
                 "distinct_answers": subject.distinct_answers,
                 "latency_us": latency.summary(),

@@ -50,8 +50,7 @@ class _Trace:
         lane = self._lanes[group, name].take(start_ns, end_ns)
         if (key := (group, name, lane)) not in self._tracks:
             self._tracks[key] = track = {"pid": self.group(group), "tid": self._next_id()}
-            title = f"{name} #{lane + 1}" if lane else name
-            self.events.append({"ph": "M", "name": "thread_name", **track, "args": {"name": title}})
+            self.events.append({"ph": "M", "name": "thread_name", **track, "args": {"name": name}})
         return self._tracks[key]
 
     def add(self, phase: str, category: str, name: str, track: dict[str, int], at_ns: int, **fields: Any) -> None:
@@ -92,7 +91,7 @@ def _add_request(trace: _Trace, number: int, inference: Inference) -> None:
 
 
 def _add_step(trace: _Trace, number: int, network: Network, step: StepRun) -> None:
-    track = trace.track(step.device, f"worker {step.thread_id}", step.start_ns, step.end_ns)
+    track = trace.track(step.device, f"worker (thread {step.thread_id})", step.start_ns, step.end_ns)
     details = {"request": number, "step": step.step, "device": step.device, "process_id": step.process_id}
     trace.slice("step", f"{network.name} step {step.step}", track, step.start_ns, step.end_ns, **details)
     trace.add("t", "flow", "request", track, step.start_ns, id=number)

@@ -7,7 +7,7 @@ from PIL import Image
 
 from support.commands import colour_classifier, nnloop
 from support.data import needs_data, zoo_expected, zoo_input, zoo_path
-from support.litert import run_litert
+from support.litert import Graph, Input, Output, run_litert, tflite_file
 from support.pictures import FORMS
 
 pytestmark = pytest.mark.usefixtures("samples")
@@ -46,6 +46,19 @@ def test_output_and_dump_hold_what_litert_gives(samples):
     (expected,) = run_litert(colour_classifier(), [image])
     np.testing.assert_array_equal(np.load("out.npz")["output_0"], expected, strict=True)
     assert any(np.array_equal(tensor, expected) for tensor in np.load("dump.npz").values())
+
+
+def test_inputs_by_their_signatures_names(samples):
+    graph = Graph()
+    operands = [Input(np.zeros(2, np.float32), name=f"serving_default_{name}:0") for name in "ab"]
+    graph.outputs = [graph.apply("SUB", operands, Output(np.float32))]
+    signature = (0, dict(zip("ab", graph.inputs, strict=True)), {"difference": graph.outputs[0]})
+    (samples / "sub.tflite").write_bytes(tflite_file(graph, signatures={"serving_default": signature}))
+    np.save("a.npy", [5.0, 7.0])
+    np.save("b.npy", [1.0, 2.0])
+    np.savez("both.npz", b=[1.0, 2.0], a=[5.0, 7.0])
+    for arguments in (["b=b.npy", "serving_default_a:0=a.npy"], ["both.npz"]):
+        assert run("sub.tflite", *arguments, "--json").json["outputs"][0]["values"] == [4, 5]
 
 
 def test_no_input_means_seeded_random_data():

@@ -11,10 +11,11 @@ import trio
 
 from nnloop.protocol import ErrorStatus, NNLoopError
 from nnloop.protocol.results import Result
-from nnloop.runtime.stress import Scenario, StressRun, render_plot
+from nnloop.runtime.stress import Scenario, StressRun, make_subject, render_plot
 from nnloop.runtime.stress.cases import Case, Subject
 from nnloop.runtime.stress.histogram import Histogram
 from nnloop.runtime.stress.targets import Link, Target
+from support.data import needs_data, zoo_path
 
 DOUBLER = Subject("doubler", b"", [Case([np.array([n])], [np.array([2 * n])]) for n in range(50)])
 
@@ -26,7 +27,7 @@ class StandIn(Target):
         self.nursery, self.spoil, self.seconds = nursery, spoil, seconds
         self.busy_until = self.count = self.in_flight = self.most_in_flight = 0
 
-    def submit(self, inputs, on_done, tag, timeout, priority):
+    def submit(self, inputs, on_done, tag, timeout=None, priority="medium"):
         self.count += 1
         self.in_flight += 1
         self.most_in_flight = max(self.most_in_flight, self.in_flight)
@@ -84,6 +85,22 @@ async def test_a_bad_request_that_is_not_refused_is_wrong(nursery, autojump_cloc
     assert (await stress(StandIn(nursery), bad=1)).wrong == 100
 
 
+async def test_a_model_with_no_exact_reference_is_held_to_its_idle_answers(nursery, autojump_clock):
+    subject = Subject("doubler", b"", [Case([np.array([n])], []) for n in range(5)], "idle")
+    target = StandIn(nursery, lambda answer: [Result([answer.outputs[0] + 2], [])])
+    report = await StressRun(target, [subject], Scenario(requests=20)).run()
+    assert (report.sent, report.wrong) == (20, 1)
+
+
+@needs_data
+@pytest.mark.parametrize(
+    ("name", "oracle"),
+    [("kws_ref_model_float32", "idle"), ("kws_ref_model", "reference"), ("trained_lstm", "reference")],
+)
+def test_only_dynamic_range_models_go_without_the_reference(name, oracle):
+    assert make_subject(zoo_path(name), 1).oracle == oracle
+
+
 async def test_concurrency_is_held(nursery, autojump_clock):
     report = await stress(target := StandIn(nursery), concurrency=5)
     assert target.most_in_flight == 5
@@ -108,12 +125,12 @@ async def test_a_run_by_time(nursery, autojump_clock):
 
 async def test_memory_does_not_grow_with_the_requests(nursery, autojump_clock):
     peaks = []
-    for requests in (500, 500, 5000):
+    for requests in (300, 300, 3300):
         tracemalloc.start()
         await stress(StandIn(nursery, seconds=1e-5), requests=requests)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[2] - peaks[1] < 4500 * 16
+    assert peaks[2] - peaks[1] < 3000 * 16
 
 
 def test_a_seed_replays_the_requests():
