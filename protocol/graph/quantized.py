@@ -59,11 +59,15 @@ class Activation(enum.IntEnum):
             return self.limits
         info = np.iinfo(output.dtype)
 
+        # Converters leave scales on int32 tensors, such as biases, and arithmetic pays them no heed.
+        scale, zero_point = (output.scale or 1, output.zero_point) if info.bits <= 16 else (1, 0)
+
         def stored(limit: float) -> int:
-            if math.isinf(limit):
-                return info.min if limit < 0 else info.max
-            steps = round_half_away(np.float32(limit) / np.float32(output.scale or 1))
-            return int(min(max(float(steps) + output.zero_point, info.min), info.max))
+            with np.errstate(over="ignore"):
+                steps = float(np.float32(limit) / np.float32(scale))
+            return int(
+                min(max(steps if math.isinf(steps) else round_half_away(steps) + zero_point, info.min), info.max)
+            )
 
         return stored(self.limits[0]), stored(self.limits[1])
 

@@ -30,7 +30,7 @@ _ARITHMETIC: dict[type[Kind], Callable[..., Value]] = {
     binary.Minimum: lambda a, b: b.differs(b).select(b, a.minimum(b)),
     binary.SquaredDifference: lambda a, b: (a - b) * (a - b),
     unary.Abs: Value.__abs__,
-    unary.Neg: operator.neg,
+    unary.Neg: Value.__neg__,
     unary.Square: lambda x: x * x,
 }
 """The same for floats and for integers that are not quantised."""

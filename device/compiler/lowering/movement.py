@@ -64,7 +64,7 @@ def _fill(lowering: Lowering, node: Node[Fill]) -> View:
 
 def _has_known_indexes(node: Node[lookup.Gather]) -> bool:
     indexes = node.inputs[1].data
-    return indexes is not None and ((indexes >= 0) & (indexes < node.input.shape[node.kind.axis])).all()
+    return indexes is not None and 0 <= indexes.min() <= indexes.max() < node.input.shape[node.kind.axis]
 
 
 @lowers(movement.Relabeling, when=lambda node: not _is_small(node))

@@ -11,7 +11,7 @@ from nnloop.device import CompileOptions, RunControl
 from nnloop.device.compiler import compile_graph
 from nnloop.device.lowering import evaluate, specialize
 from nnloop.device.native import NativeExecutable, host_isas
-from nnloop.protocol import ModelBuilder, NNLoopError
+from nnloop.protocol import ModelBuilder, NNLoopError, Quantization
 from nnloop.protocol.graph import Activation
 from nnloop.protocol.operations import binary, convolution, lookup, movement, reduction, unary
 from nnloop.protocol.operations.window import Padding
@@ -163,3 +163,10 @@ def test_an_instruction_set_that_the_host_lacks_is_refused():
     missing = "avx2" if "neon-dot" in host_isas() else "neon-dot"
     with pytest.raises(NNLoopError, match=f"portable, not '{missing}'"):
         evaluate(model, network.inputs, CompileOptions("always", missing))
+
+
+def test_a_scale_on_an_int32_tensor_does_not_move_its_activation():
+    builder, x = ModelBuilder(), np.arange(-9, 9, dtype=np.int32)
+    source = builder.input(x.dtype, x.shape, Quantization(0.5, 2))
+    model = builder.build(builder.apply(binary.Add(Activation.RELU6), source, source))
+    assert (evaluate(model, [x], ALWAYS)[0] == np.clip(2 * x, 0, 6)).all()
