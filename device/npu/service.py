@@ -39,7 +39,8 @@ class _Service:
             try:
                 if fault:
                     _suffer(Fault(fault), seconds)
-                on_device, extra = self._run(step), control.spans
+                on_device = self._run(step)
+                extra = control.spans and [*map(tuple, control.spans)]  # named tuples take four times as long to pickle
             except Exception as error:
                 on_device, extra = 0, as_failure(error)
             os.write(descriptor, RAN.pack(on_device, extra is not None))

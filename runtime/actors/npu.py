@@ -6,6 +6,7 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from ...device import Device, Executable, LayerSpan, RunControl
 from ...device.contract import CustomFunction
@@ -102,10 +103,10 @@ class _RemoteExecutable(Executable):
         if isinstance(extra, NNLoopError):
             raise extra
         if extra and control.spans is not None:
-            control.spans += extra
+            control.spans += map(LayerSpan._make, extra)
         return [view.copy() for view in self._outputs], on_device
 
-    def _exchange(self, service: Service, message: bytes) -> tuple[int, list[LayerSpan] | NNLoopError | None]:
+    def _exchange(self, service: Service, message: bytes) -> tuple[int, list[tuple[Any, ...]] | NNLoopError | None]:
         descriptor = service.runs.fileno()
         service.due = time.monotonic() + self._patience
         try:

@@ -101,3 +101,10 @@ def test_mistakes(picture):
     picture.write_text("words")
     with pytest.raises(NNLoopError, match="is not an image"):
         load(picture)
+
+
+def test_a_colour_profile_that_cannot_be_used_is_passed_over(tmp_path):
+    Image.fromarray(PIXELS).convert("CMYK").save(tmp_path / "print.tiff", icc_profile=b"damaged")
+    array, steps = load_image(tmp_path / "print.tiff", BYTES, ImageOptions())
+    np.testing.assert_array_equal(array[0], PIXELS)
+    assert "unusable colour profile ignored" in steps
