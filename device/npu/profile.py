@@ -52,6 +52,8 @@ class Profile:
     support: Support
     memory: Capacity = Capacity()
     description: str = ""
+    accuracy: str = "This profile's times have not been checked against outside figures."
+    """A sentence for reports."""
 
 
 def load_profile(source: str | os.PathLike[str]) -> Profile:
@@ -102,7 +104,8 @@ def _extended(table: dict[str, Any]) -> dict[str, Any]:
     base = table.pop("extends")
     if base not in BUILTIN_PROFILES:
         raise mistake("extends", f"{base!r} is not a built-in profile; {hint(str(base), BUILTIN_PROFILES)}")
-    return _merged(_builtin_table(base), table)
+    inherited = {key: value for key, value in _builtin_table(base).items() if key != "accuracy"}
+    return _merged(inherited | {"description": f"Based on {base}"}, table)
 
 
 def _merged(base: Any, own: Any) -> Any:

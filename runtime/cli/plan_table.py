@@ -47,6 +47,7 @@ def print_report(report: Report, operations: bool = True) -> None:
         "Greedy split": report.greedy_us if report.strategy != "greedy" else None,
     }
     explain(" ".join(f"{title}: {duration(time)}." for title, time in alternatives.items() if time is not None))
+    explain(report.accuracy, "dim")
 
 
 def print_comparison(reports: Sequence[Report]) -> None:

@@ -1,5 +1,6 @@
 """Cutting a specialised model into a plan, with a reason for every operation that stays on the CPU."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import get_args
 
@@ -16,7 +17,7 @@ NOT_WORTH_IT = "supported but not worth it"
 NO_NPU = "no NPU is listed"
 VARIABLES = Refusal("variables are kept by the host")
 _ON_VARIABLES = {"CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE"}
-_MOST_NAMED = 20
+_LONGEST_LISTING = 8000
 
 
 def partition(
@@ -132,6 +133,12 @@ def _refusals(work: Workload, task: Task, devices: Iterable[int]) -> str:
 
 
 def _listed(operations: Iterable[tuple[int, str, str | None]]) -> str:
-    named = [f"operation {index} ({type_name}) [{reason}]" for index, type_name, reason in operations]
-    more = f" and {len(named) - _MOST_NAMED} more" if len(named) > _MOST_NAMED else ""
-    return ", ".join(named[:_MOST_NAMED]) + more
+    """Each type and reason once, with its operations."""
+    alike: dict[tuple[str, str | None], list[str]] = defaultdict(list)
+    for index, type_name, reason in operations:
+        alike[type_name, reason].append(str(index))
+    listing = "; ".join(
+        f"operation{'s' * (len(indexes) > 1)} {', '.join(indexes)} ({type_name}) [{reason}]"
+        for (type_name, reason), indexes in alike.items()
+    )
+    return listing if len(listing) <= _LONGEST_LISTING else f"{listing[:_LONGEST_LISTING]}... and more"

@@ -36,7 +36,8 @@ class Report:
     name: str
     devices: tuple[str, ...]
     board: str
-    """A description, if a profile is listed."""
+    accuracy: str
+    """What the first profile listed says of its board, and of its own errors."""
     strategy: Strategy
     graph: Subgraph
     """Specialised."""
@@ -94,6 +95,7 @@ class Report:
     def to_json(self) -> dict[str, Any]:
         return self.plan.to_json() | {
             "devices": list(self.devices),
+            "accuracy": self.accuracy,
             "partition": self.strategy,
             "cpu_modelled_us": self.cpu_us,
             "greedy_modelled_us": self.greedy_us,
@@ -137,6 +139,7 @@ def explain(
         name=name,
         devices=tuple(device.name for device in devices),
         board=profile.description if profile else "",
+        accuracy=profile.accuracy if profile else "",
         strategy=strategy,
         graph=graph,
         plan=plan,

@@ -52,7 +52,7 @@ def _section(report: Report, number: int, is_open: bool) -> str:
         f"<b>{duration(plan.modelled_us)}</b> modelled{report.verdict and ', ' + report.verdict}</p>"
         f"<p>{counted(len(plan.steps), 'step')} by the {report.strategy} partitioner. "
         f"{counted(len(plan.operations), 'operation')}: {counts}.</p>"
-        f'{_totals(report, number)}<p class="legend">{legend}</p>'
+        f'{_totals(report, number)}<p class="legend">{legend}<small>{escape(report.accuracy)}</small></p>'
     ]
     if report.fixes:
         parts.append(f"<h3>Refusals, by the time that fixing each would save</h3>{_table(*fix_table(report))}")

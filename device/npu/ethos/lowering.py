@@ -209,7 +209,7 @@ class _Lowering:
         source = self.input._replace(linear=True)
         height, width, depth = size = source.volume
         rows = height * width
-        inner, sums = self.wide(size), self.wide((height, width, 1), linear=True)
+        inner, sums = self.wide(size, linear=depth < BRICK // 2), self.wide((height, width, 1), linear=True)
         yield from self.along_rows(source, rows, depth, 1)
         yield self.elementwise(self.rates.table, inner, source, self.layout.scratch((height, width, 1), 1, True))
         yield self.elementwise(0, self.wide(size, linear=True), inner)
@@ -268,7 +268,7 @@ class _Lowering:
         height, width, depth = source.volume
         factor = round(max(output.volume[0] / max(height, 1), output.volume[1] / width))
         if (height, width) == (1, 1) or factor <= 1:
-            yield self.elementwise(self.rates.add, output, source)
+            yield self.elementwise(self.rates.add, output, source, output._replace(external=True, linear=True))
         elif self.kind.half_pixel_centers and not isinstance(self.kind, ResizeNearestNeighbor):
             # Each of the four phases of the output is a 2x2 depthwise convolution of the input with its edge repeated.
             framed = self.layout.scratch((height + 2, width + 2, depth), source.itemsize, linear=True)

@@ -41,6 +41,7 @@ def test_a_users_profile_changes_rules_and_times(file, encoding, newline):
     assert own[1].reason == "refused by my-board: kernel side: 5, allowed at most 3"
     base = plan_for(convolutions(3), "ethos-u65-256").operations
     assert own[0].cost.microseconds == pytest.approx(2 * base[0].cost.microseconds)
+    assert "not been checked" in load_profile(file).accuracy
     assert load_profile(file).description == "Prototype à 500 MHz"
 
 

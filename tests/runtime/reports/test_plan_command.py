@@ -60,8 +60,16 @@ def test_json(model):
 def test_the_table_fits_80_columns_and_obeys_no_name(model):
     status, out, _ = nnloop("plan", model, "--devices", "vsi-npu-android,cpu")
     assert status == 0 and max(map(len, out.splitlines())) <= 80 and "\x1b" not in out and "…" not in out
-    for words in ("refused", "supported but not worth it", "compute", "64.0 KiB", "CPU alone", "SRAM"):
-        assert words in out
+    for words in (
+        "refused",
+        "supported but not worth it",
+        "compute",
+        "64.0 KiB",
+        "CPU alone",
+        "SRAM",
+        "one logged run",
+    ):
+        assert words in " ".join(out.split())
 
 
 def test_the_page_is_self_contained_and_names_stay_text(model, tmp_path):
