@@ -19,7 +19,7 @@ from ...protocol.operations.recurrent import Recurrent
 from ...protocol.operations.unary import Clamp
 from ..contract import Cost
 from .schema import Microseconds, Range
-from .work import Sort, known, steps, traffic, work
+from .work import Sort, known, round_up, steps, traffic, work
 
 _ON_CONVOLUTION_CORES = {"ADD", "SUB"}
 _ON_TENSOR_PROCESSORS = {"LOGISTIC", "TANH", "HARD_SWISH", "LEAKY_RELU", "PRELU", "ABS", "QUANTIZE"}
@@ -27,10 +27,6 @@ _COMPLEX_STEPS = 4
 """An interpolation or a transcendental function, in simple operations."""
 _LAYERS_IN_A_RECURRENT_STEP = 3
 """Two products and the gates."""
-
-
-def round_up(value: int, granule: int) -> int:
-    return -(-value // granule) * granule
 
 
 @frozen

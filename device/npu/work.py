@@ -48,6 +48,10 @@ _COMPLEX = {
 }
 
 
+def round_up(size: Any, granule: Any) -> Any:
+    return -(-size // granule) * granule
+
+
 def known(tensors: tuple[Tensor, ...]) -> list[Tensor]:
     return [tensor for tensor in tensors if tensor is not ABSENT and tensor.is_static]
 

@@ -97,7 +97,7 @@ def _print_divergence(found: "Divergence") -> None:
     )
     print_table([">#", "Type", ">Own error", ">Accumulated", ">Elements off", ""], rows)
     say()
-    explain("Errors are the largest in each output: in steps for integers, relative for floats.", "dim")
+    explain("Each error is the largest: in steps for integers, relative for floats.", "dim")
     if found.missing:
         explain(
             f"The dump lacks {counted(len(found.missing), 'layer')}; an error in one shows in the next that it has."

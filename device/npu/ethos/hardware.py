@@ -6,6 +6,7 @@ from typing import Annotated, Literal, NamedTuple
 from attrs import frozen
 
 from ..schema import Count, Range
+from ..work import round_up
 
 BRICK = 16
 """Inside the NPU, channels are stored in groups of this many."""
@@ -75,7 +76,7 @@ class Map(NamedTuple):
     def stored(self) -> int:
         """Elements, with the padding of its bricks."""
         height, width, channels = self.volume
-        return height * width * (channels if self.linear else -(-channels // BRICK) * BRICK)
+        return height * width * (channels if self.linear else round_up(channels, BRICK))
 
     @property
     def nbytes(self) -> int:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..work import round_up
 from .hardware import BRICK, EthosU, Map, Memory, Pass, Unit, Volume
 
 _LARGEST_BLOCK = (32, 64, 128)
@@ -43,10 +44,6 @@ def _pieces(size: Any, piece: Any) -> Any:
     return -(-size // piece)
 
 
-def _round_up(size: Any, granule: Any) -> Any:
-    return _pieces(size, granule) * granule
-
-
 @lru_cache(maxsize=4096)
 def time_pass(npu: EthosU, job: Pass) -> Timing:
     """One repeat of the pass."""
@@ -65,8 +62,8 @@ def _is_kernel_first(job: Pass) -> bool:
     """Whether the array is filled better by several taps of few channels than by one tap of many."""
     source, taps = job.inputs[0], math.prod(job.kernel)
     depth, together = source.volume[2], max(4 // source.itemsize, 1)
-    by_taps = _round_up(depth, _INPUT_GROUP) * _round_up(taps, together)
-    by_depth = _round_up(depth, _INPUT_GROUP * together) * taps
+    by_taps = round_up(depth, _INPUT_GROUP) * round_up(taps, together)
+    by_depth = round_up(depth, _INPUT_GROUP * together) * taps
     return job.unit is Unit.CONVOLUTION and (depth <= _INPUT_GROUP or by_taps <= by_depth)
 
 
@@ -74,14 +71,14 @@ def _input_depth(job: Pass) -> int:
     """Channels of input that a block takes in at a time, where channels mix."""
     source = job.inputs[0]
     most = 16 if source.itemsize == 2 or _is_kernel_first(job) else 32
-    return _round_up(min(source.volume[2], most), _INPUT_GROUP)
+    return round_up(min(source.volume[2], most), _INPUT_GROUP)
 
 
 def _choose_blocks(npu: EthosU, job: Pass) -> tuple[Volume, Volume]:
     """The output block, and the input block that feeds it."""
     source, volume = job.inputs[0], job.output.volume
     limits = [
-        _round_up(min(size, most), step)
+        round_up(min(size, most), step)
         for size, most, step in zip(volume, _LARGEST_BLOCK, npu.micro_block, strict=True)
     ]
     depths = np.array([*range(BRICK, limits[2], BRICK), limits[2]]).reshape(-1, 1, 1)
@@ -90,7 +87,7 @@ def _choose_blocks(npu: EthosU, job: Pass) -> tuple[Volume, Volume]:
 
     def reach(sizes: Any, axis: int) -> Any:
         span = min((job.kernel[axis] - 1) * job.dilation[axis] + 1, _SUBKERNEL)
-        return _round_up(_pieces((sizes - 1) * job.stride[axis] + span, job.upscale), npu.micro_block[axis])
+        return round_up(_pieces((sizes - 1) * job.stride[axis] + span, job.upscale), npu.micro_block[axis])
 
     input_area = reach(heights, 0) * reach(widths, 1)
     input_depths = _input_depth(job) if job.unit in _MIXING else depths
@@ -101,7 +98,7 @@ def _choose_blocks(npu: EthosU, job: Pass) -> tuple[Volume, Volume]:
     else:
         granule = npu.buffer_kib // 6
         accumulator_kib = 2 * _pieces(np.minimum(heights, volume[0]) * widths * depths * 4, 1024)
-        needed_kib = _round_up(input_kib, granule) + _round_up(accumulator_kib, 2 * granule)
+        needed_kib = round_up(input_kib, granule) + round_up(accumulator_kib, 2 * granule)
         fetched = input_area * (volume[0] / heights) * (volume[1] / widths)
         fetched = fetched * (_pieces(volume[2], depths) if job.unit in _MIXING else np.ones_like(depths))
         if job.unit in _WEIGHTED:
@@ -213,5 +210,5 @@ def _slide(npu: EthosU, job: Pass, block: Volume, input_block: Volume) -> Timing
         return Timing(compute, max(buses))
     taps, depth = math.prod(job.kernel), source.volume[2] if job.unit in _MIXING else 1
     group = 1 if job.unit is Unit.DEPTHWISE else _INPUT_GROUP if _is_kernel_first(job) else _input_depth(job)
-    issued = math.prod(map(_round_up, output.volume, micro_block)) * taps * _round_up(depth, group)
+    issued = math.prod(map(round_up, output.volume, micro_block)) * taps * round_up(depth, group)
     return Timing(compute, max(buses), height * width * channels * taps * depth, issued)
