@@ -35,7 +35,9 @@ def _ran_everything(config):
     paths = [Path(config.invocation_params.dir, argument).resolve() for argument in config.args]
     options = config.option
     narrowed = options.keyword or options.markexpr or options.deselect or options.ignore or options.collectonly
-    return not (narrowed or options.lf) and any(path in Path(__file__).resolve().parents[1:] for path in paths)
+    return not (narrowed or config.getoption("lf", False)) and any(
+        path in Path(__file__).resolve().parents[1:] for path in paths
+    )
 
 
 def pytest_sessionfinish(session, exitstatus):

@@ -83,7 +83,7 @@ class SourceOperator:
             stored = self._file.region(table.LargeCustomOptionsOffset(), table.LargeCustomOptionsSize())
         else:
             stored = table.CustomOptionsAsNumpy() if table.CustomOptionsLength() else b""
-        self._file.charge(memoryview(stored).nbytes)
+        self._file.charge(len(stored))
         return bytes(stored)
 
     def flexbuffer_options(self, *keys: str) -> dict[str, Any]:
