@@ -144,7 +144,7 @@ def main():
             try:
                 rows.append(measure(name, sandboxes, arguments))
             except (RuntimeError, ValueError) as error:
-                print(f"LiteRT refuses {name}: {str(error).splitlines()[0]}\n")
+                print(f"LiteRT refuses {name}: {error!s:.80}\n")
     report(rows, list(settings)[1:], arguments.threads)
     if arguments.chart:
         draw(rows, arguments.chart)

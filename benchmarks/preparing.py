@@ -18,6 +18,7 @@ from nnloop.device.compiler import compile_graph
 from nnloop.device.lowering import specialize
 from nnloop.device.native import NativeExecutable
 from nnloop.protocol import Model
+from nnloop.protocol.operations.movement import Reshape
 from support.data import zoo_path
 
 MODELS = ("mobilenet_v2_1.0_224_quant", "tf2_mobilenet_v2_1.0_224_ptq")
@@ -48,11 +49,18 @@ def compiled(name, shape=None):
     model = Model.from_tflite(zoo_path(name).read_bytes())
     tensors, (source,) = list(model.main.tensors), model.main.inputs
     tensors[source] = evolve(tensors[source], shape=shape or tensors[source].shape)
-    return compile_graph(specialize(evolve(model, subgraphs=(evolve(model.main, tensors=tuple(tensors)),))).main, None)
+    # The file reshapes its logits to a batch of one.
+    operations = tuple(
+        evolve(op, kind=Reshape((-1, 1001))) if op.type == "RESHAPE" else op for op in model.main.operations
+    )
+    graph = evolve(model.main, tensors=tuple(tensors), operations=operations)
+    return compile_graph(specialize(evolve(model, subgraphs=(graph,))).main, None)
 
 
 def mebibytes(program):
-    return (len(program.weights.array) + program.arena_bytes + program.scratch_bytes + len(program.kernels)) / 2**20
+    return (
+        len(program.weights.array) + program.arena_bytes + program.scratch_bytes + sum(map(len, program.kernels))
+    ) / 2**20
 
 
 def main():

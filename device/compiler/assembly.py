@@ -1,43 +1,49 @@
 """From a schedule of tasks to a native program."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from ...protocol.graph import Subgraph
 from ...protocol.limits import MAX_ARENA_BYTES, within
-from ..native.abi import MAX_THREADS, SLACK_BYTES
+from ..native.abi import MAX_THREADS
 from ..native.memory import AlignedBytes
 from ..native.program import Call, NativeProgram, Port
-from .codegen import assemble, define
+from .codegen import Assembler
 from .driver import driver_object
 from .ir import I32
 from .kernel import Kernel
 from .lowering import Schedule
-from .memory_plan import WeightStore, plan_arena
+from .memory_plan import WeightStore, aligned, plan_arena
 from .vector import Vectors
 from .views import Buffer, View
 
+_VECTOR_SLACK_BYTES = 512
+"""Any kernel may read, but never write, this far past the end of an operand."""
 _INSTRUCTIONS_FOR_A_THREAD = 12_000
 """Less work than this does not repay handing it to another core."""
 
 
 def build_program(graph: Subgraph, schedule: Schedule, vectors: Vectors) -> NativeProgram:
-    names: dict[str, str] = {}
-    declarations: set[str] = set()
+    with ThreadPoolExecutor(1, "nnloop-llvm") as pool:
+        return _build(graph, schedule, vectors, Assembler(vectors, pool))
+
+
+def _build(graph: Subgraph, schedule: Schedule, vectors: Vectors, assembler: Assembler) -> NativeProgram:
     weights = WeightStore()
     calls: list[Call] = []
     operands: list[tuple[Buffer | None, int]] = []  # a buffer of the arena, or None for the weights; and a byte offset
     moments = [[view.buffer for view in schedule.sources]]
-    scratch_bytes = 0
+    scratch_bytes = overreach_bytes = 0
 
     for task in schedule.tasks:
         kernel = Kernel(vectors)
         task.emit(kernel)
         kernel.code.leave(kernel.code.constant(I32, 0))
-        name = names.setdefault(kernel.code.text, f"kernel{len(names)}")
-        declarations |= kernel.code.declarations
+        name = assembler.add(kernel.code)
         scratch_bytes = max(scratch_bytes, kernel.scratch_bytes)
+        overreach_bytes = max(overreach_bytes, kernel.overreach_bytes)
         pieces = max(1, min(kernel.work, MAX_THREADS, int(kernel.instructions // _INSTRUCTIONS_FOR_A_THREAD)))
         calls.append(Call(name, len(operands), kernel.work, pieces, task.operations, task.fault))
         for buffer, offset in kernel.operands:
@@ -46,24 +52,29 @@ def build_program(graph: Subgraph, schedule: Schedule, vectors: Vectors) -> Nati
         moments.append([buffer for buffer, _ in kernel.operands if buffer.data is None])
 
     places, arena_bytes = plan_arena([*moments, [view.buffer for view in schedule.results]])
+    margin = aligned(overreach_bytes + _VECTOR_SLACK_BYTES)
+    arena_bytes += 2 * margin
     within(arena_bytes, MAX_ARENA_BYTES, "the memory that one execution needs, in bytes,")
 
     def ports(indexes: Sequence[int], views: Sequence[View]) -> tuple[Port, ...]:
         return tuple(
-            Port(places[view.buffer] + view.offset * view.dtype.itemsize, graph.tensors[index].dtype, view.shape)
+            Port(
+                margin + places[view.buffer] + view.offset * view.dtype.itemsize, graph.tensors[index].dtype, view.shape
+            )
             for index, view in zip(indexes, views, strict=True)
         )
 
-    signature = "i32 @{}(ptr %operands, i64 %begin, i64 %end, ptr %scratch)"
     return NativeProgram(
         driver=driver_object(),
-        kernels=assemble([define(signature.format(name), body) for body, name in names.items()], declarations, vectors),
-        weights=AlignedBytes(weights.content()),
+        kernels=assembler.objects(),
+        weights=AlignedBytes(weights.content(margin)),
         calls=tuple(calls),
-        operand_offsets=np.array([offset + (places[buffer] if buffer else 0) for buffer, offset in operands], np.int64),
+        operand_offsets=np.array(
+            [margin + offset + (places[buffer] if buffer else 0) for buffer, offset in operands], np.int64
+        ),
         operand_in_weights=np.array([buffer is None for buffer, _ in operands], np.bool_),
         arena_bytes=arena_bytes,
-        scratch_bytes=scratch_bytes + SLACK_BYTES,
+        scratch_bytes=scratch_bytes,
         sources=ports(graph.sources, schedule.sources),
         results=ports(graph.results, schedule.results),
     )

@@ -146,6 +146,10 @@ class Value:
     def __ge__(self, other: Any) -> Value:
         return self._compare("sge", "oge", other)
 
+    def is_below(self, limit: Any) -> Value:
+        """Whether an integer is in 0 up to, but not including, the limit."""
+        return self._compare("ult", "", limit)
+
     def equals(self, other: Any) -> Value:
         return self._compare("eq", "oeq", other)
 
@@ -199,7 +203,7 @@ class Value:
     def reinterpret(self, element: Type) -> Value:
         """The same bits as lanes of another type."""
         target = element.vector(self.type.lanes * self.type.bits // element.bits)
-        return self if target == self.type else self.code.emit(target, f"bitcast {self} to {target}")
+        return self if target == self.type else self.code.emit_once(target, f"bitcast {self} to {target}")
 
     def shuffle(self, lanes: Any, other: Value | None = None) -> Value:
         """Pick lanes from this vector followed by `other`; a negative index leaves a lane undefined."""
@@ -214,6 +218,10 @@ class Value:
 
     def join(self, other: Value) -> Value:
         return self.shuffle(range(2 * self.type.lanes), other)
+
+    def opaque(self) -> Value:
+        """The same value, whose making LLVM will not merge with its uses."""
+        return self.code.emit(self.type, f"freeze {self}")
 
     def splat(self, lanes: int) -> Value:
         vector = self.type.vector(lanes)
@@ -251,7 +259,9 @@ class Pointer:
     @property
     def address(self) -> Value:
         return (
-            self.base.code.emit(PTR, f"getelementptr i8, {self.base}, i64 {self.offset}") if self.offset else self.base
+            self.base.code.emit_once(PTR, f"getelementptr i8, {self.base}, i64 {self.offset}")
+            if self.offset
+            else self.base
         )
 
     def load(self, lanes: int = 0) -> Value:
@@ -287,6 +297,7 @@ class Code:
         self.entry_lines: list[str] = []
         self.declarations: set[str] = set()
         self._block = "entry"
+        self._emitted: dict[str, Value] = {}
         self._names = 0
 
     def fresh(self, prefix: str = "v") -> str:
@@ -301,12 +312,19 @@ class Code:
         self.lines.append(f"{name} = {instruction}")
         return Value(self, type, name)
 
+    def emit_once(self, type: Type, instruction: str) -> Value:
+        """For an instruction with no effect, which is not repeated within a block."""
+        if instruction not in self._emitted:
+            self._emitted[instruction] = self.emit(type, instruction)
+        return self._emitted[instruction]
+
     @contextmanager
     def at_entry(self) -> Iterator[None]:
         """Emit at the top of the function, where a value is in reach of every later use."""
-        lines, self.lines = self.lines, self.entry_lines
+        here = self.lines, self._emitted
+        self.lines, self._emitted = self.entry_lines, {}
         yield
-        self.lines = lines
+        self.lines, self._emitted = here
 
     def constant(self, type: Type, numbers: Any) -> Value:
         """One number for every lane, or one for each."""
@@ -334,7 +352,7 @@ class Code:
 
     def label(self, name: str) -> None:
         self.line(f"{name}:")
-        self._block = name
+        self._block, self._emitted = name, {}
 
     def branch(self, condition: Value, if_true: str, if_false: str) -> None:
         self.line(f"br {condition}, label %{if_true}, label %{if_false}")

@@ -20,6 +20,8 @@ class Kernel:
         """A rough count for all the work, which decides how many threads it is worth."""
         self.operands: list[tuple[Buffer, int]] = []
         self.scratch_bytes = 0
+        self.overreach_bytes = 0
+        """How far before or after an operand the kernel may read, besides part of a vector."""
         self._pointers: dict[tuple[Buffer, int], Pointer] = {}
 
     def pointer(self, view: View) -> Pointer:

@@ -6,13 +6,12 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from ..native.abi import SLACK_BYTES
 from .views import Buffer
 
 _ALIGNMENT = 64
 
 
-def _aligned(size: int) -> int:
+def aligned(size: int) -> int:
     return -(-size // _ALIGNMENT) * _ALIGNMENT
 
 
@@ -27,13 +26,13 @@ class WeightStore:
         content = np.ascontiguousarray(buffer.data).tobytes()
         if content not in self._offsets:
             self._offsets[content] = self._size
-            self._size += _aligned(len(content))
+            self._size += aligned(len(content))
         return self._offsets[content]
 
-    def content(self) -> bytearray:
-        whole = bytearray(self._size + SLACK_BYTES)
+    def content(self, margin: int) -> bytearray:
+        whole = bytearray(margin + self._size + margin)
         for content, offset in self._offsets.items():
-            whole[offset : offset + len(content)] = content
+            whole[margin + offset : margin + offset + len(content)] = content
         return whole
 
 
@@ -47,7 +46,7 @@ def plan_arena(moments: Sequence[Iterable[Buffer]]) -> tuple[dict[Buffer, int], 
     for moment, buffers in enumerate(moments):
         for buffer in buffers:
             if buffer not in offsets:
-                needed = _aligned(max(buffer.nbytes, 1))
+                needed = aligned(max(buffer.nbytes, 1))
                 at = next(n for n, (start, end) in enumerate(gaps) if end - start >= needed)
                 start, end = gaps[at]
                 gaps[at : at + 1] = [(start + needed, end)] if start + needed < end else []
@@ -60,4 +59,4 @@ def plan_arena(moments: Sequence[Iterable[Buffer]]) -> tuple[dict[Buffer, int], 
             if first and gaps[first - 1][1] == start:
                 start, first = gaps[first - 1][0], first - 1
             gaps[first:last] = [(start, end)]
-    return offsets, size + SLACK_BYTES
+    return offsets, size

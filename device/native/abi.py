@@ -15,8 +15,6 @@ FIRST_FAULT = -2
 """Call `i` reports a bad index as FIRST_FAULT - i."""
 
 MAX_THREADS = 16
-SLACK_BYTES = 512
-"""Kernels may read, but never write, this far past the end of any operand."""
 
 
 class CallField(enum.IntEnum):

@@ -56,7 +56,7 @@ class NativeExecutable(Executable):
     def __init__(self, program: NativeProgram) -> None:
         self._program = program
         self._driver = load_driver(program.driver)
-        self._library = Library(program.kernels)
+        self._library = Library(*program.kernels)
         addresses = {name: self._library.address(name) for name in {call.kernel for call in program.calls}}
         self._kernels = [addresses[call.kernel] for call in program.calls]
         self._max_threads = max((call.max_pieces for call in program.calls), default=1)

@@ -15,16 +15,17 @@ def initialize_llvm() -> None:
 
 
 class Library:
-    """A loaded object file. Its code is unloaded with it."""
+    """Loaded object files. Their code is unloaded with it."""
 
-    def __init__(self, content: bytes) -> None:
+    def __init__(self, *objects: bytes) -> None:
         import llvmlite.binding as llvm
 
         with llvm_lock:
             initialize_llvm()
             machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine()
             self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
-            self._engine.add_object_file(llvm.ObjectFileRef.from_data(content))
+            for content in objects:
+                self._engine.add_object_file(llvm.ObjectFileRef.from_data(content))
             self._engine.finalize_object()
 
     def address(self, symbol: str) -> int:

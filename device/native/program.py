@@ -34,8 +34,8 @@ class Call:
 @frozen(eq=False)
 class NativeProgram:
     driver: bytes
-    kernels: bytes
-    """Both are relocatable object files."""
+    kernels: tuple[bytes, ...]
+    """These are relocatable object files."""
     weights: AlignedBytes
     calls: tuple[Call, ...]
     operand_offsets: Array

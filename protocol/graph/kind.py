@@ -6,6 +6,7 @@ reference, the kernels, the support rules and the cost model ever look at.
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, dataclass_transform
@@ -54,7 +55,11 @@ def kind(name: str) -> Callable[[KindClass], KindClass]:
 
     def define(cls: KindClass) -> KindClass:
         cls.name = name
-        KINDS[name] = defined = attrs.frozen(cls)
+        # Most kinds add no attribute, and making their methods anew would slow every start.
+        adds = any(
+            not str(hint).startswith(("ClassVar", "typing.ClassVar")) for hint in inspect.get_annotations(cls).values()
+        )
+        KINDS[name] = defined = attrs.frozen(cls) if adds else cls
         return defined
 
     return define

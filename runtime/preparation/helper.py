@@ -1,6 +1,8 @@
 """The helper process, where reading and compiling hold nobody's GIL and an LLVM abort takes nothing with it."""
 
+import gc
 import pickle
+import sys
 from collections.abc import Sequence
 
 from ...device import Device
@@ -16,4 +18,6 @@ def _answer(question: tuple[Recipe, Sequence[Device]]) -> bytes:
 
 
 if __name__ == "__main__":
+    gc.set_threshold(100_000)  # compiling makes millions of objects and few cycles
+    sys.setswitchinterval(0.0005)  # so that the thread that drives LLVM need not wait long between its calls
     answer_parent(_answer, _IDLE_SECONDS)

@@ -73,9 +73,8 @@ class ChannelConstants:
         loaded: dict[tuple[Any, ...], Value] = {}
 
         def per_lane(values: Any, dtype: Any, lanes: slice = slice(None)) -> Value:
+            # Even one value goes into the table, so that layers which differ only in their scales share their code.
             values = np.asarray(values, dtype)
-            if values.size == 1:
-                return self._kernel.uniform(values, dtype, lanes)
             key = values.tobytes(), values.dtype, lanes.start
             if key not in loaded:
                 count = len(range(self._columns.lanes)[lanes])
@@ -89,7 +88,7 @@ class ChannelConstants:
     def _start(self, key: tuple[Any, ...], values: Array, lanes: slice) -> int:
         if key not in self._starts:
             buffer, columns = self._table.buffer, self._columns
-            laid_out = np.ascontiguousarray(values[columns.numbers[..., lanes] % columns.channels])
+            laid_out = np.ascontiguousarray(values.ravel()[columns.numbers[..., lanes] % values.size])
             self._starts[key] = buffer.size
             buffer.data = np.append(buffer.data if buffer.data is not None else [], laid_out.view(np.int32))
             buffer.size = buffer.data.size

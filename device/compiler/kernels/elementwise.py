@@ -2,14 +2,15 @@
 
 import math
 
-from attrs import frozen
+import numpy as np
+from attrs import evolve, frozen
 
 from ....protocol.graph import Shape
-from ..expressions import Load, walk
+from ..expressions import Load, Produced, substitute, walk
 from ..kernel import Kernel
-from ..lanes import GROUP
+from ..lanes import GROUP, Lanes
 from ..task import Task
-from ..tiles import Grid, box, ceil_div, cells_of, store_tile
+from ..tiles import Grid, box, ceil_div, cells_of, locate, store_tile
 from ..views import View, coalesced_shape
 
 
@@ -26,11 +27,35 @@ class Elementwise(Task):
         shape = coalesced_shape(task.output.shape, [task.output, *task.loads])
         task = task.map_output(lambda view: view.reshaped(*shape))
 
+        for view in task.loads:
+            across = [axis for axis, size in enumerate(shape[:-1]) if view.strides[axis] == 1 and 2 * size >= lanes]
+            if across and abs(view.strides[-1]) > 1 and 2 * shape[-1] >= lanes:
+                return _emit_transposing(kernel, task, view, across[0])
+
         scattered = not all(view.strides[-1] in (0, 1) for view in (task.output, *task.loads))
         tile = _tile(shape, lanes, lanes if scattered and self.output.dtype.itemsize > 1 else GROUP * lanes)
         kernel.instructions = self.output.size / lanes * (lanes if scattered else 2 * len(list(walk(self.expression))))
         with Grid(shape, tile).shared_loop(kernel) as origin:
             store_tile(kernel, task, origin, cells_of(box(*tile), lanes))
+
+
+def _emit_transposing(kernel: Kernel, task: Task, view: View, axis: int) -> None:
+    """For a load that is contiguous along `axis`, not the last: square tiles, turned in registers."""
+    lanes, shape = kernel.vectors.lanes, view.shape
+    tile = tuple(min(size, lanes) if at in (axis, len(shape) - 1) else 1 for at, size in enumerate(shape))
+    kernel.instructions = view.size / 2
+    with Grid(shape, tile).shared_loop(kernel) as origin:
+        corner = locate(kernel, view, origin)
+        rows = [
+            Lanes.load(kernel, corner + min(row, tile[-1] - 1) * view.strides[-1], view.dtype, [range(lanes)]).parts[0]
+            for row in range(lanes)
+        ]
+        for _ in range(lanes.bit_length() - 1):  # each perfect shuffle moves one bit from the row number to the lane's
+            zips = np.arange(2 * lanes).reshape(2, lanes).T.reshape(2, lanes)
+            rows = [rows[row].shuffle(half, rows[row + lanes // 2]) for row in range(lanes // 2) for half in zips]
+        turned, load = Produced(), Load(view)
+        task = evolve(task, expression=substitute(task.expression, lambda each: turned if each == load else each))
+        store_tile(kernel, task, origin, cells_of(box(*tile), tile[-1]), rows.__getitem__)
 
 
 def _tile(shape: Shape, lanes: int, most: int) -> Shape:

@@ -31,7 +31,7 @@ class Gather(Task):
             for axis, (extent, stride) in enumerate(zip(source.shape[1:-1], source.strides[1:-1], strict=True)):
                 index = locate(kernel, indexes, [number, axis]).load().convert(I64)
                 if self.fault:
-                    kernel.fail_if((index < 0) | (index >= extent))
+                    kernel.fail_if(index.is_below(extent) ^ 1)
                 found += index * stride
             target = locate(kernel, output, [outer, number, start])
             read, written = ([cell_offsets(c, view.strides[-1:], lanes) for c in cells] for view in (source, output))

@@ -14,44 +14,16 @@ import numpy as np
 from attrs import evolve, frozen
 
 from ....protocol.graph import Array, Shape
-from ..ir import F32, I32, Index, Pointer, Value
+from ..ir import BIT, F32, I32, Index, Pointer, Value
 from ..kernel import Kernel
-from ..tiles import Grid, advance, box, ceil_div, locate, store_tile
-from ..vector import Vectors
-from ..views import View, coalesced_shape
-from .channels import ChannelConstants, Columns
+from ..tiles import Grid, advance, box, locate, store_tile
+from ..views import coalesced_shape
+from .channels import ChannelConstants
+from .matrix_tiles import L1_SHARE, Runs, choose_tile
 from .weighted import WeightedTask, in_parts
 
-_L1_SHARE = 32 << 10
 _L2_SHARE = 128 << 10
 _UNROLLED_STEPS = 4
-
-
-@frozen
-class _Runs:
-    """The input that one output pixel reads: runs of `length` elements, on a grid."""
-
-    counts: Shape
-    strides: Shape
-    length: int
-    depth: int
-    """Elements in a step."""
-
-    @property
-    def steps_each(self) -> int:
-        return ceil_div(self.length, self.depth)
-
-    @property
-    def steps(self) -> int:
-        return math.prod(self.counts) * self.steps_each
-
-    @property
-    def offsets(self) -> Array:
-        """Where each step starts."""
-        return box(*self.counts, self.steps_each) @ (*self.strides, self.depth)
-
-    def merging(self, pixels: int, pixel_stride: int) -> "_Runs":
-        return evolve(self, length=self.length + (pixels - 1) * pixel_stride)
 
 
 @frozen(eq=False, kw_only=True)
@@ -96,12 +68,12 @@ class _Generator:
         self.corners = corners.reshaped(*pixels)
 
         runs = _runs(task, 1 if self.is_float else kernel.vectors.dot_depth)
-        # Merged pixels meet each other's inputs with weights of zero, which would spread a float's infinities.
-        may_merge = not self.is_float and task.filter is not None and self.corners.strides[2] > 0
-        self.columns, rows, width = _choose_tile(kernel.vectors, self.corners, channels, runs, may_merge)
-        self.runs = runs.merging(self.columns.merged, self.corners.strides[2])
-        self.grid = Grid(pixels, (1, rows, width * self.columns.merged))
-        self.pixels = box(1, rows, width) * (1, 1, self.columns.merged)
+        # Weights of zero would spread a float's infinities to the next pixel.
+        may_widen = not self.is_float and task.filter is not None and self.corners.strides[2] > 0
+        self.tile = tile = choose_tile(kernel.vectors, self.corners, channels, runs, may_widen, task.filter is not None)
+        self.columns, self.runs = tile.columns, tile.runs
+        self.grid = Grid(pixels, (1, tile.rows, tile.across * self.columns.merged))
+        self.pixels = box(1, tile.rows, tile.across) * (1, 1, self.columns.merged)
         self.constants = ChannelConstants(kernel, self.columns)
 
         self.bias = task.bias
@@ -120,7 +92,7 @@ class _Generator:
             (columns.merged, len(weights), math.prod(runs.counts), runs.steps_each * runs.depth), weights.dtype
         )
         for pixel in range(columns.merged):
-            start = pixel * self.corners.strides[2]
+            start = 0 if self.tile.blended else pixel * self.corners.strides[2]
             spread[pixel, :, :, start : start + run_length] = weights.reshape(len(weights), -1, run_length)
         words = spread.view(np.int32).reshape(-1, runs.steps)
         return np.ascontiguousarray(words[columns.numbers].transpose(0, 3, 1, 2))
@@ -156,7 +128,7 @@ class _Generator:
         first, last = (0, tiles) if share_blocks else (kernel.begin, kernel.end)
         chunk = max(1, _L2_SHARE * tiles // image_bytes)
 
-        if weight_bytes <= _L1_SHARE or blocks == 1:
+        if weight_bytes <= L1_SHARE or blocks == 1:
             with code.loop(first, last) as tile, code.loop(first_block, last_block) as block:
                 yield tile.index, block.index
         elif chunk >= tiles:
@@ -182,8 +154,16 @@ class _Generator:
         factors = [(weights + vector * vectors.lanes).load(vectors.lanes) for vector in range(self.columns.vectors)]
         totals, result = iter(sums), []
         for offset in self.pixels @ self.corners.strides:
-            word = (source + offset).cast(self.word).load().splat(vectors.lanes)
-            for factor, total in zip(factors, totals, strict=False):
+            words = [
+                (source + offset + pixel * self.corners.strides[2]).cast(self.word).load().splat(vectors.lanes)
+                for pixel in range(self.columns.merged if self.tile.blended else 1)
+            ]
+            for factor, lane_pixels, total in zip(factors, self.tile.lane_pixels, totals, strict=False):
+                word = words[lane_pixels[0]]
+                for pixel in range(lane_pixels[0] + 1, lane_pixels[-1] + 1):
+                    word = word.code.constant(BIT.vector(vectors.lanes), lane_pixels == pixel).select(
+                        words[pixel], word
+                    )
                 result.append(word.multiply_add(factor, total) if self.is_float else vectors.dot(total, word, factor))
         return result
 
@@ -219,41 +199,13 @@ class _Generator:
         return extra.values
 
 
-def _runs(task: Matrix, depth: int) -> _Runs:
+def _runs(task: Matrix, depth: int) -> Runs:
     image = task.inputs[0]
     channels = image.shape[3]
     height, width = (1, 1) if task.filter is None else task.filter.shape[1:3]
     down, across = image.strides[1] * task.dilation[0], image.strides[2] * task.dilation[1]
     if across != channels and width > 1:
-        return _Runs((height, width), (down, across), channels, depth)
+        return Runs((height, width), (down, across), channels, depth)
     if down != width * channels and height > 1:
-        return _Runs((height,), (down,), width * channels, depth)
-    return _Runs((), (), height * width * channels, depth)
-
-
-def _choose_tile(
-    vectors: Vectors, corners: View, channels: int, runs: _Runs, may_merge: bool
-) -> tuple[Columns, int, int]:
-    """The columns, rows and (merged) pixels in a row that take the fewest cycles on a core with two multipliers."""
-    _, height, width = corners.shape
-    spare = 1 if runs.depth != 2 else 2
-
-    def cycles(choice: tuple[Columns, int, int]) -> float:
-        columns, rows, across = choice
-        pixels, count = rows * across, columns.vectors
-        steps = runs.merging(columns.merged, corners.strides[2]).steps
-        in_l1 = 4 * steps * count * vectors.lanes <= _L1_SHARE
-        # A step is bound by its multiplies, its loads, the latency of a multiply, or weights coming from L2.
-        step = max(pixels * count / 2, (pixels + count) * 0.55, 4, 0 if in_l1 else 2.5 * count) + 0.3
-        stores = pixels * ceil_div(count, 4) * (1 if columns.blocks > 1 else 0.5)
-        tiles = ceil_div(height, rows) * ceil_div(width, across * columns.merged) * columns.blocks
-        return tiles * (steps * step + 2.5 * pixels * count + stores + 12)
-
-    choices = [
-        (columns, rows, across)
-        for columns in Columns.choices(channels, vectors.lanes, 8, width if may_merge else 1)
-        for most in [min(24, vectors.registers - spare - columns.vectors) // columns.vectors or 1]
-        for across in range(1, min(most, width // columns.merged) + 1)
-        for rows in range(1, (min(height, most // across) if 2 * across * columns.merged >= width else 1) + 1)
-    ]
-    return min(choices, key=cycles)
+        return Runs((height,), (down,), width * channels, depth)
+    return Runs((), (), height * width * channels, depth)

@@ -12,13 +12,17 @@ from ..ir import I32, Value
 from ..kernel import Kernel
 from ..kernels.elementwise import Elementwise
 from ..kernels.reduce import Reduce, Reduction
-from ..lanes import Lanes, lane_type
+from ..lanes import GROUP, Lanes, lane_type
 from ..task import Task
 from ..vector import Vectors
 from ..views import Buffer, View, to_stored
 from .arrangements import Arrangement, Padded, Pairs
 
 BYTE_VALUES = np.arange(256, dtype=np.uint8)
+
+_PARTS = 16
+_WORTH_PARTS = 1 << 14
+"""Elements for which a reduction in two rounds is quicker."""
 
 
 class Lowering:
@@ -37,12 +41,16 @@ class Lowering:
         """The tensor's elements, with whatever strides they have."""
         value = self.values.get(tensor) or View.constant(to_stored(tensor.value))
         if isinstance(value, Arrangement):
-            value, copies = value.realize()
-            self.tasks += copies
+            value = self.realize(value)
         elif isinstance(value, Padded):
             value = self.pad(value.view, value.pairs, View.constant(value.fill, value.view.dtype))
         self.values[tensor] = value
         return value
+
+    def realize(self, arrangement: Arrangement) -> View:
+        view, copies = arrangement.realize()
+        self.tasks += copies
+        return view
 
     def copy(self, view: View, dtype: Any = None) -> View:
         return self.add(Elementwise.copy(view, View.empty(dtype or view.dtype, view.shape)))
@@ -93,11 +101,26 @@ class Lowering:
         outer = int(np.prod([shape[axis] for axis in kept if axis < max(axes, default=0)]))
         inner = int(np.prod(shape)) // outer
         source = self.reshape(view.transpose(*kept, *axes), outer, inner, view.size // (outer * inner))
-        is_place = reduction.startswith("arg")
-        dtype = np.int32 if is_place or lane_type(view.dtype) == I32 else view.dtype
-        return self.add(
-            Reduce(output=View.empty(dtype, (outer, inner)), inputs=(source,), reduction=reduction)
-        ).reshaped(*shape)
+        if reduction.startswith("arg"):
+            return self._reduce(source, reduction, np.int32).reshaped(*shape)
+        dtype = np.int32 if lane_type(view.dtype) == I32 else view.dtype
+        if outer < _PARTS and source.size >= _WORTH_PARTS * outer:
+            source = self._reduce_parts(source, reduction, dtype)
+        return self._reduce(source, reduction, dtype).reshaped(*shape)
+
+    def _reduce(self, source: View, reduction: Reduction, dtype: Any) -> View:
+        return self.add(Reduce(output=View.empty(dtype, source.shape[:2]), inputs=(source,), reduction=reduction))
+
+    def _reduce_parts(self, source: View, reduction: Reduction, dtype: Any) -> View:
+        """A first round for few outputs of many terms, with work for several threads and several whole vectors."""
+        outer, inner, count = source.shape
+        parts = max(n for n in range(1, _PARTS + 1) if count % n == 0)
+        abreast = max(n for n in range(1, max(GROUP * self.vectors.lanes // inner, 1) + 1) if count // parts % n == 0)
+        spread = source.reshaped(outer, inner, parts, count // parts // abreast, abreast).transpose(0, 2, 4, 1, 3)
+        first = spread.reshape((outer * parts, abreast * inner, spread.shape[4]))
+        if first is None or spread.shape[4] < _PARTS:
+            return source
+        return self._reduce(first, reduction, dtype).reshaped(outer, parts * abreast, inner).transpose(0, 2, 1)
 
     def origin(self, view: View) -> tuple[View, Array]:
         """For bytes: the earliest view that they are a function of, and that function's table."""

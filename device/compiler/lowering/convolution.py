@@ -9,7 +9,6 @@ from attrs import evolve
 from ....protocol.graph import Array, Node, Shape
 from ....protocol.operations.convolution import Conv2D, DepthwiseConv2D, TransposeConv
 from ....protocol.operations.window import Window
-from ..kernels.depthwise import Depthwise
 from ..kernels.matrix import Matrix
 from ..kernels.window import Windowed
 from ..tiles import ceil_div
@@ -86,16 +85,10 @@ def _by_channel(lowering: Lowering, node: Node[Any], filter: Array) -> View:
             return _convolve(lowering, image, window, weights.transpose(2, 0, 1)[..., None], sums)
         repeated = image.reshaped(*image.shape, 1).broadcast((*image.shape, filter.shape[2] // channels))
         image = lowering.reshape(repeated, batches, height, width, filter.shape[2])
-        fields = {
-            "output": View.empty(sums.dtype, node.output.shape),
-            "window": window,
-            "filter": weights,
-            **task_fields(sums),
-        }
-        if image.dtype.kind == "f":
-            return lowering.add(Windowed(inputs=(lowering.rows(image),), combine="weigh", **fields))
-        task = Depthwise(inputs=(as_operand(lowering, image),), **fields)
-        return lowering.add(task if task.accepts_inputs() else evolve(task, inputs=(lowering.copy(task.inputs[0]),)))
+        output, inputs = View.empty(sums.dtype, node.output.shape), (lowering.rows(as_operand(lowering, image)),)
+        return lowering.add(
+            Windowed(output=output, inputs=inputs, window=window, combine="weigh", filter=weights, **task_fields(sums))
+        )
 
     return contract_as_typed(lowering, node, image, contract, in_float=True)
 

@@ -120,8 +120,15 @@ def _join(lowering: Lowering, node: Node[movement.Joining]) -> View:
             view = lowering.translate(view, to_stored(compute(alone, [from_stored(part, BYTE_VALUES)])[0]))
         return view if part.rank == len(shape) else view.reshaped(*shape[:axis], 1, *shape[axis + 1 :])
 
-    parts = [view_of(part) for part in node.inputs if part.size]
-    order = memory_order(max(parts, key=lambda part: part.size))
+    filled = [part for part in node.inputs if part.size]
+    # The output takes the order of a part that has one already. A part that has yet to be copied follows it.
+    leader = max(filled, key=lambda part: (isinstance(lowering.values.get(part), View), part.size))
+    order = memory_order(view_of(leader))
+    for part in filled:
+        if isinstance(value := lowering.values.get(part), Arrangement) and part.rank == len(shape):
+            ordered = lowering.realize(Arrangement(value.buffer, value.offsets.transpose(order)))
+            lowering.values[part] = ordered.transpose(*np.argsort(order))
+    parts = [view_of(part) for part in filled]
     output = View.empty(node.output.dtype, [shape[each] for each in order]).transpose(*np.argsort(order))
     start = 0
     for part in parts:

@@ -14,10 +14,11 @@ from ..tiles import ceil_div
 from ..views import View
 from .usage import Usage, joined
 
-_WIDE_BYTES = 640 << 10
-"""A tensor this large pushes itself, or the weights, out of L2 before it is read."""
+_WIDE_BYTES = 4 << 20
+"""A tensor this large leaves L2 before it is read."""
 _BAND_BYTES = 256 << 10
-_FEWEST_ROWS = 8
+_ROWS_FOR_A_REPEAT = 10
+"""Computing more than one row in so many twice costs more than the cache saves."""
 _MOST_BANDS = 256
 
 
@@ -34,11 +35,15 @@ def band(schedule: Schedule) -> Schedule:
     )
 
 
-def _row_span(task: Task) -> int:
-    """The most input rows that an output row reads; 0 if the task cannot be cut."""
+def _halo(task: Task) -> int | None:
+    """How many input rows two adjacent bands both read; None if the task cannot be cut."""
     middle = task.output.shape[1] // 2 if len(task.output.shape) == 4 else 0
-    one_row = task.band(middle, middle + 1)
-    return one_row.inputs[0].shape[1] if one_row else 0
+    above, below, both = (
+        (task.band(*rows) for rows in ((0, middle), (middle, 2 * middle), (0, 2 * middle))) if middle else [None] * 3
+    )
+    if not (above and below and both):
+        return None
+    return max(above.inputs[0].shape[1] + below.inputs[0].shape[1] - both.inputs[0].shape[1], 0)
 
 
 def _continues(usage: Usage, chain: Sequence[Task], position: int) -> bool:
@@ -48,8 +53,8 @@ def _continues(usage: Usage, chain: Sequence[Task], position: int) -> bool:
         return False
     if usage.readers[buffer] != {position} or [view for view in task.reads if view.buffer is buffer] != [made]:
         return False
-    spans = [_row_span(each) for each in (*chain, task)]
-    return made in task.inputs and all(spans) and sum(span > 1 for span in spans[1:]) <= 1
+    halos = [_halo(each) for each in (*chain, task)]
+    return made in task.inputs and None not in halos and sum(map(bool, halos[1:])) <= 1
 
 
 def _in_bands(chain: Sequence[Task]) -> Sequence[Task]:
@@ -79,9 +84,12 @@ def _bands(chain: Sequence[Task]) -> Iterator[tuple[range, range]]:
     wanted = min(ceil_div(max(task.output.buffer.nbytes for task in chain[:-1]), _BAND_BYTES), _MOST_BANDS)
     together = ceil_div(batches, wanted)
     cuts = max(1, wanted // batches)
+    fewest = max(_ROWS_FOR_A_REPEAT * (_halo(task) or 0) * height // task.inputs[0].shape[1] for task in chain[1:])
     # Of heights near the one wanted, that which computes the fewest rows twice.
-    heights = range(min(height, max(_FEWEST_ROWS, ceil_div(height, cuts) - 2)), height + 1)[:5]
+    heights = range(min(height, max(fewest, ceil_div(height, cuts) - 2, 2)), height + 1)[:5]
     rows = min(heights, key=lambda size: ceil_div(height, size) * (size + 1 + size % 2))
+    if ceil_div(height, rows) * rows > height * (1 + 1 / _ROWS_FOR_A_REPEAT):
+        rows = ceil_div(height, height // rows)
     for batch in range(0, batches, together):
         for row in range(0, height, rows):
             first = min(row, height - rows)

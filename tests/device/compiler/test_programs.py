@@ -60,10 +60,10 @@ def test_transposes_concatenation_and_slices_cost_no_call():
 @pytest.mark.parametrize(
     ("form", "shape", "stride"),
     [
-        ("int8", (1, 101, 90, 16), 1),
-        ("uint8", (2, 90, 101, 8), 2),
-        ("float32", (1, 61, 60, 8), 2),
-        ("int8", (70, 12, 12, 8), 1),
+        ("int8", (1, 201, 190, 16), 1),
+        ("uint8", (2, 130, 141, 8), 2),
+        ("float32", (1, 101, 90, 8), 2),
+        ("int8", (270, 12, 12, 8), 1),
     ],
 )
 def test_wide_tensors_are_made_in_bands(form, shape, stride, threads):
