@@ -7,14 +7,18 @@ makes that value runnable (`load`). It holds no session state, so a step can be 
 import ctypes
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from attrs import frozen
 
 from ..protocol.graph import Array, Model, Node
+from .spans import Spans
 
 CustomFunction = Callable[..., Any]
 """A user's operator: called with its input arrays and `options=` (bytes), it returns its output or outputs."""
+
+Outcome = tuple[list[Array], int]
+"""A run's results, and its nanoseconds on the device."""
 
 DEFAULT_LOOP_TIMEOUT = 2.0
 MAX_LOOP_TIMEOUT = 15.0
@@ -50,14 +54,6 @@ class CompileOptions:
     """The instruction set to generate for; None is the host's best."""
 
 
-class LayerSpan(NamedTuple):
-    """When one operation, or a fused group, ran: source indexes, and nanoseconds of `time.monotonic_ns`."""
-
-    operations: tuple[int, ...]
-    start_ns: int
-    end_ns: int
-
-
 class RunControl:
     """What the caller of one run may steer. It can be reused for the next run on the same thread."""
 
@@ -69,16 +65,26 @@ class RunControl:
         self.threads = threads
         """How many cores the run may use, the caller's included."""
         self.loop_timeout = loop_timeout
-        self.spans: list[LayerSpan] | None = None
-        """Set to a list to have each layer's times appended."""
+        self.spans: Spans | None = None
+        """If set, each layer's `LayerSpan` is appended."""
 
 
 class Executable(ABC):
     """A loaded step. Any number of threads may run it at once."""
 
     @abstractmethod
-    def run(self, inputs: Sequence[Array | None], control: RunControl) -> tuple[list[Array], int]:
-        """Compute fresh arrays for the step's results from its sources; also give the nanoseconds on the device."""
+    def run(self, inputs: Sequence[Array | None], control: RunControl) -> Outcome:
+        """Compute fresh arrays for the step's results from its sources."""
+
+    def run_each(self, batch: Sequence[Sequence[Array | None]], control: RunControl) -> Sequence[Outcome | Exception]:
+        """Several independent runs, which a device may do side by side."""
+        outcomes: list[Outcome | Exception] = []
+        for inputs in batch:
+            try:
+                outcomes.append(self.run(inputs, control))
+            except Exception as error:
+                outcomes.append(error)
+        return outcomes
 
 
 class Device(ABC):

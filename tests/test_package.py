@@ -17,7 +17,7 @@ LAYERS = ["protocol", "device", "runtime"]
 
 PUBLIC_NAMES = {
     "protocol": "ErrorStatus Model ModelBuilder NNLoopError Quantization connect",
-    "device": "CompileOptions Cost Device Executable LayerSpan Refusal RunControl",
+    "device": "CompileOptions Cost Device Executable LayerSpan Refusal RunControl Spans",
     "runtime": "Limits Output PreparedModel Result SandBox Session StepDone aio blocking open_sandbox",
     "runtime.blocking": "connect open_sandbox",
     "runtime.aio": "connect open_sandbox",

@@ -10,7 +10,7 @@ from ..native.linking import initialize_llvm, llvm_lock
 from .ir import Code
 from .vector import Vectors
 
-_KERNEL_SIGNATURE = "i32 @{}(ptr %operands, i64 %begin, i64 %end, ptr %scratch)"
+KERNEL_SIGNATURE = "i32 @{}(ptr %operands, i64 %begin, i64 %end, ptr %scratch)"
 _BATCH_CHARACTERS = 100_000
 
 
@@ -51,7 +51,7 @@ class Assembler:
         body = code.text
         if body not in self._names:
             self._names[body] = f"kernel{len(self._names)}"
-            self._waiting.append(define(_KERNEL_SIGNATURE.format(self._names[body]), body))
+            self._waiting.append(define(KERNEL_SIGNATURE.format(self._names[body]), body))
             self._declarations |= code.declarations
             if sum(map(len, self._waiting)) > _BATCH_CHARACTERS:
                 self._submit()

@@ -11,7 +11,7 @@ import platform
 import time
 
 from ..native.abi import CANCELLED, FIRST_FAULT, LINE_WORDS, CallField, CrewField, JobField, SeatField
-from .codegen import assemble, define
+from .codegen import KERNEL_SIGNATURE, assemble, define
 from .ir import I8, I32, I64, PTR, VOID, Code, Index, Pointer, Value
 from .vector import VECTORS
 
@@ -173,13 +173,49 @@ def _assist(code: Code) -> None:
     code.jump("rest")
 
 
+def _run_jobs(code: Code) -> None:
+    """A kernel whose operands are jobs. Each is replaced by what its run returned."""
+    never = _local(code, 1)
+    never.store(code.index(0))
+    with code.loop(Value(code, I64, "%begin"), Value(code, I64, "%end")) as step:
+        word = _argument(code, "operands") + step.index
+        arguments = _follow(word).address, never.address, code.index(1), Value(code, PTR, "null")
+        word.store(code.call(I64, Value(code, PTR, "@run"), *arguments))
+    code.leave(code.constant(I32, 0))
+
+
+def _run_each(code: Code) -> None:
+    """Makes a job of one call, to `run_jobs`, and runs it."""
+    call, job, never = (_local(code, words) for words in (len(CallField), len(JobField), 1))
+    threads, nothing = Value(code, I64, "%threads"), code.index(0)
+    for value, field in (
+        (Value(code, PTR, "@run_jobs"), call + CallField.KERNEL),
+        (Value(code, PTR, "%jobs"), call + CallField.OPERANDS),
+        (Value(code, I64, "%count"), call + CallField.WORK),
+        (threads, call + CallField.MAX_PIECES),
+        (call.address, job + JobField.CALLS),
+        (code.index(1), job + JobField.COUNT),
+        (nothing, job + JobField.SCRATCH),
+        (nothing, job + JobField.SCRATCH_STRIDE),
+        (Value(code, PTR, "%crew"), job + JobField.CREW),
+        (nothing, never),
+    ):
+        field.store(value)
+    code.call(I64, Value(code, PTR, "@run"), job.address, never.address, threads, Value(code, PTR, "null"))
+    code.line("ret void")
+    code.label("end")
+
+
 @functools.cache
 def driver_object() -> bytes:
-    run, assist = Code(), Code()
-    _run(run)
-    _assist(assist)
-    functions = [
-        define("i64 @run(ptr %job, ptr %cancelled, i64 %threads, ptr %stamps)", run.text),
-        define("void @assist(ptr %crew, i64 %seat)", assist.text),
-    ]
-    return assemble(functions, run.declarations | assist.declarations, VECTORS["portable"])
+    functions, declarations = [], set()
+    for signature, write in (
+        ("i64 @run(ptr %job, ptr %cancelled, i64 %threads, ptr %stamps)", _run),
+        ("void @assist(ptr %crew, i64 %seat)", _assist),
+        (KERNEL_SIGNATURE.format("run_jobs"), _run_jobs),
+        ("void @run_each(ptr %jobs, i64 %count, i64 %threads, ptr %crew)", _run_each),
+    ):
+        write(code := Code())
+        functions.append(define(signature, code.text))
+        declarations |= code.declarations
+    return assemble(functions, declarations, VECTORS["portable"])

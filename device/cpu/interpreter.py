@@ -11,10 +11,11 @@ from ...protocol.graph import OMITTED, Array, Node, Operation, blaming
 from ...protocol.graph.validation import check_node
 from ...protocol.operations.control import Custom, If, While
 from ...protocol.status import ErrorStatus, NNLoopError, invalid
-from ..contract import MAX_LOOP_TIMEOUT, CustomFunction, Executable, LayerSpan, RunControl
+from ..contract import MAX_LOOP_TIMEOUT, CustomFunction, Executable, RunControl
 from ..gil import share_gil
 from ..lowering.inference import infer, run_reference, truth, with_attributes, with_shape
 from ..lowering.liveness import last_uses
+from ..spans import LayerSpan
 from .custom import call_custom
 from .program import Interpreted, Native, Program
 

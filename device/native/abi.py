@@ -5,7 +5,8 @@ A kernel is `i32 kernel(ptr operands, i64 begin, i64 end, ptr scratch)`. It does
 returns non-zero if an index in its data is out of range. It holds no address, so layers of one shape share it.
 
 The driver, `i64 run(ptr job, ptr cancelled, i64 threads, ptr stamps)`, makes a job's calls in order. It returns the
-nanoseconds that they took, or one of the negative codes below. Every record is an array of 64-bit words.
+nanoseconds that they took, or one of the negative codes below. `run_each` runs several jobs side by side.
+Every record is an array of 64-bit words.
 """
 
 import enum

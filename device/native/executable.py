@@ -9,18 +9,22 @@ import numpy as np
 
 from ...protocol.graph import Array
 from ...protocol.status import ErrorStatus, NNLoopError, invalid
-from ..contract import Executable, LayerSpan, RunControl
+from ..contract import Executable, Outcome, RunControl
+from ..spans import Spans, span_layout
 from .abi import CANCELLED, FIRST_FAULT, MAX_THREADS, CallField, JobField
 from .driver import load_driver
 from .linking import Library
 from .memory import allocate
 from .program import NativeProgram, Port
 
+_MOST_BATCH_BYTES = 8 << 20
+"""Arenas are kept for the next run, so a batch must not need many large ones."""
+
 
 class _Arena:
     """The memory of one run at a time, and the driver's tables that point into it."""
 
-    __slots__ = ("_tables", "job", "results", "sources")
+    __slots__ = ("_tables", "job", "results", "sources", "stamps", "stamps_address")
 
     def __init__(self, program: NativeProgram, kernels: Sequence[int], crew: int) -> None:
         memory = allocate(program.arena_bytes + MAX_THREADS * program.scratch_bytes, program.arena_bytes)
@@ -48,6 +52,8 @@ class _Arena:
 
         self._tables = (memory, operands, calls, job)
         self.job: int = job.ctypes.data
+        self.stamps = np.zeros(len(kernels) + 1, np.int64)
+        self.stamps_address: int = self.stamps.ctypes.data
         self.sources = [view(port) for port in program.sources]
         self.results = [view(port) for port in program.results]
 
@@ -62,17 +68,14 @@ class NativeExecutable(Executable):
         self._max_threads = max((call.max_pieces for call in program.calls), default=1)
         self._idle: list[_Arena] = []
 
-    def run(self, inputs: Sequence[Array | None], control: RunControl) -> tuple[list[Array], int]:
+    def run(self, inputs: Sequence[Array | None], control: RunControl) -> Outcome:
         driver = self._driver
         threads = control.threads
         if threads > self._max_threads:
             threads = self._max_threads
         if threads > driver.seats:
             driver.hire(threads)
-        try:
-            arena = self._idle.pop()
-        except IndexError:
-            arena = _Arena(self._program, self._kernels, driver.crew_address)
+        arena = self._take_arena()
         try:
             for source, value in zip(arena.sources, inputs):  # noqa: B905 (the keyword costs more than the loop)
                 source[...] = value
@@ -86,21 +89,43 @@ class NativeExecutable(Executable):
         finally:
             self._idle.append(arena)
 
-    def _run_stamped(self, arena: _Arena, control: RunControl, threads: int, spans: list[LayerSpan]) -> int:
-        stamps = np.zeros(len(self._kernels) + 1, np.int64)
-        outcome = self._driver.run(arena.job, addressof(control.cancelled), threads, stamps.ctypes.data)
+    def run_each(self, batch: Sequence[Sequence[Array | None]], control: RunControl) -> Sequence[Outcome | Exception]:
+        """Each on one thread, in an arena of its own, and all in one native call."""
+        threads = min(control.threads, len(batch), MAX_THREADS)
+        if threads < 2 or len(batch) * self._program.arena_bytes > _MOST_BATCH_BYTES:
+            return super().run_each(batch, control)
+        arenas = [self._take_arena() for _ in batch]
+        try:
+            for arena, inputs in zip(arenas, batch, strict=True):
+                for source, value in zip(arena.sources, inputs):  # noqa: B905
+                    source[...] = value
+            codes = self._driver.run_each([arena.job for arena in arenas], threads)
+            return [
+                self._failure(code) if code < 0 else ([result.copy() for result in arena.results], code)
+                for arena, code in zip(arenas, codes, strict=True)
+            ]
+        finally:
+            self._idle += arenas
+
+    def _take_arena(self) -> _Arena:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return _Arena(self._program, self._kernels, self._driver.crew_address)
+
+    def _run_stamped(self, arena: _Arena, control: RunControl, threads: int, spans: Spans) -> int:
+        outcome = self._driver.run(arena.job, addressof(control.cancelled), threads, arena.stamps_address)
         if outcome >= 0:
-            times = stamps.tolist()
-            spans.extend(LayerSpan(operations, times[first], times[last]) for operations, first, last in self._layers)
+            spans.add_stamps(*self._layers, arena.stamps.tobytes())
         return outcome
 
     @functools.cached_property
-    def _layers(self) -> list[tuple[tuple[int, ...], int, int]]:
+    def _layers(self) -> tuple[bytes, int]:
         """Consecutive calls that serve the same operations make one layer."""
         layers, first = [], 0
         for operations, calls in itertools.groupby(call.operations for call in self._program.calls):
             layers.append((operations, first, first := first + len(list(calls))))
-        return layers
+        return span_layout(layers), len(layers)
 
     def _failure(self, outcome: int) -> NNLoopError:
         if outcome == CANCELLED:

@@ -4,20 +4,22 @@ It loads steps on a thread apart, so that preparing one model never holds up ano
 """
 
 import os
+import pickle
 import signal
+import socket
 import threading
 import time
-from multiprocessing.connection import Connection
 
 from ...protocol.graph import Array
 from ...protocol.status import ErrorStatus, NNLoopError
 from ..contract import Executable, RunControl
 from ..process import answer_parent, as_failure, inherited_descriptors
+from ..spans import Spans
 from .link import RAN, RUN, Fault, Load, Unload, Window
 
 
 class _Service:
-    def __init__(self, runs: Connection, window: Window) -> None:
+    def __init__(self, runs: socket.socket, window: Window) -> None:
         self._runs = runs
         self._window = window
         self._steps: dict[int, tuple[Executable, list[Array], list[Array]]] = {}
@@ -35,17 +37,15 @@ class _Service:
         descriptor, control = self._runs.fileno(), self._control
         while message := os.read(descriptor, RUN.size):
             step, control.threads, control.loop_timeout, timed, fault, seconds = RUN.unpack(message)
-            control.spans = [] if timed else None
+            control.spans = Spans() if timed else None
             try:
                 if fault:
                     _suffer(Fault(fault), seconds)
-                on_device = self._run(step)
-                extra = control.spans and [*map(tuple, control.spans)]  # named tuples take four times as long to pickle
+                on_device, extra = self._run(step), None if control.spans is None else control.spans.parts
             except Exception as error:
                 on_device, extra = 0, as_failure(error)
-            os.write(descriptor, RAN.pack(on_device, extra is not None))
-            if extra is not None:
-                self._runs.send(extra)
+            pickled = b"" if extra is None else pickle.dumps(extra)
+            self._runs.sendall(RAN.pack(on_device, len(pickled)) + pickled)
 
     def _run(self, step: int) -> int:
         executable, inputs, outputs = self._steps[step]
@@ -72,7 +72,7 @@ def main() -> None:
 
     host_isa()  # loads LLVM now, so that the first step to be loaded does not wait for it
     runs, window = inherited_descriptors()
-    service = _Service(Connection(runs), Window(window))
+    service = _Service(socket.socket(fileno=runs), Window(window))
     threading.Thread(target=answer_parent, args=(service.answer,), daemon=True).start()
     try:
         service.run_steps()

@@ -1,12 +1,14 @@
 """MessagePack-RPC: `[0, id, method, [params]]`, `[1, id, error, result]` and `[2, method, [...]]`."""
 
+import functools
 from typing import Any
 
 import msgpack
+import numpy as np
 
 from ..results import Output, Result, StepDone
 from ..status import ErrorStatus, NNLoopError, invalid
-from .tensors import decode_tensor, encode_tensor
+from .tensors import DTYPE_NAMES, decode_tensor, encode_tensor
 from .timing import pack_timing
 
 PROTOCOL = 1
@@ -31,8 +33,12 @@ class Encoder:
         return self._pack((RESPONSE, call, None, result))
 
     def result(self, call: int, result: Result) -> bytes:
-        pack, outputs = self._packer.pack, self._pack([*map(encode_tensor, result.outputs)])
-        return _RESULT % (pack(call), outputs, pack_timing(result, pack))
+        pack, outputs = self._packer.pack, result.outputs
+        if len(outputs) == 1 and outputs[0].dtype in DTYPE_NAMES and outputs[0].nbytes < _KEPT_BYTES:
+            packed = _before_lone_output(outputs[0].dtype, outputs[0].shape) + outputs[0].tobytes()
+        else:
+            packed = self._pack([*map(encode_tensor, outputs)])
+        return _RESULT % (pack(call), packed, pack_timing(result, pack))
 
     def error(self, call: int | None, error: NNLoopError) -> bytes:
         """With no id to answer under, the error is a notification."""
@@ -56,6 +62,14 @@ class Encoder:
 
     def _renew(self) -> None:
         self._packer = msgpack.Packer(default=_plain, unicode_errors="backslashreplace")
+
+
+@functools.lru_cache(256)
+def _before_lone_output(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
+    """A list of one tensor, up to its data, which comes last."""
+    blank = np.zeros(shape, dtype)
+    packed = msgpack.Packer().pack([encode_tensor(blank)])
+    return packed[: len(packed) - blank.nbytes]
 
 
 def _plain(value: Any) -> Any:

@@ -17,7 +17,7 @@ from typing import Any
 
 from attrs import define, field
 
-from ...device import Device, Executable, LayerSpan, RunControl
+from ...device import Device, Executable, RunControl, Spans
 from ...device.contract import CustomFunction
 from ...device.process import as_failure
 from ...protocol.graph import Array
@@ -67,15 +67,18 @@ class LoadedStep:
     """Gives the same step on the CPU."""
     quick: bool = False
     overruns: int = 0
+    latest_ns: int = 0
     _probation: int = 0
 
     def ran_on_lane(self, on_device_ns: int) -> None:
+        self.latest_ns = on_device_ns
         self._probation -= 1
         if on_device_ns < QUICK_NS and self.may_be_quick and self._probation < 0:
             self.quick, self.overruns = True, 0
 
     def ran_on_the_spot(self, on_device_ns: int) -> None:
         """One slow run on the spot may be the host's doing. Several in a row send the step back to the workers."""
+        self.latest_ns = on_device_ns
         self.overruns = self.overruns + 1 if on_device_ns > QUICK_NS else 0
         if self.overruns >= _OVERRUNS:
             self.quick, self._probation = False, _PROBATION_RUNS
@@ -94,8 +97,8 @@ class Job:
     on_done: "Callable[[Job], object]"
     """Called on the worker's thread."""
     request: Any = None
-    spans: list[LayerSpan] | None = None
-    """A list, to have the layers timed."""
+    spans: Spans | None = None
+    """Set, to have the layers timed."""
     fallback_from: str | None = None
     spare: Callable[[], LoadedStep] | None = None
     """Set while `step` is still the one that failed: the worker loads its replacement."""
@@ -126,7 +129,7 @@ class Job:
         # The time lost on the failed device counts as queueing.
         job = Job(step, self.inputs, self.priority, self.owner, self.loop_timeout, self.queued_ns, self.on_done)
         job.request, job.fallback_from, job.spare = self.request, step.actor.name, step.spare
-        job.spans = None if self.spans is None else []
+        job.spans = None if self.spans is None else Spans()
         return job
 
 
@@ -159,6 +162,11 @@ class Actor:
     @property
     def restarts(self) -> int:
         return 0
+
+    @property
+    def idle_cores(self) -> int:
+        """For a run that starts now. With a queue, cores do more good across executions than inside one."""
+        return 1 if self._queue.size else max(self._cores.count - len(self._cores.busy), 1)
 
     def stats(self) -> dict[str, Any]:
         return {
@@ -293,8 +301,7 @@ class Actor:
 
     def _run_on_lane(self, job: Job, lane: RunControl) -> None:
         busy = self._cores.busy
-        # With a queue, cores do more good across executions than inside one.
-        lane.threads = 1 if self._queue.size else max(self._cores.count - len(busy), 1)
+        lane.threads = self.idle_cores
         busy.append(None)
         try:
             self.run(job, lane)

@@ -2,13 +2,14 @@
 
 import itertools
 import os
+import pickle
 import time
 import weakref
 from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...device import Device, Executable, LayerSpan, RunControl
+from ...device import Device, Executable, RunControl
 from ...device.contract import CustomFunction
 from ...device.npu.link import RAN, RUN, Fault, Load, Window
 from ...protocol.graph import Array
@@ -103,19 +104,21 @@ class _RemoteExecutable(Executable):
         if isinstance(extra, NNLoopError):
             raise extra
         if extra and control.spans is not None:
-            control.spans += map(LayerSpan._make, extra)
+            control.spans.parts += extra
         return [view.copy() for view in self._outputs], on_device
 
-    def _exchange(self, service: Service, message: bytes) -> tuple[int, list[tuple[Any, ...]] | NNLoopError | None]:
+    def _exchange(self, service: Service, message: bytes) -> tuple[int, list[Any] | NNLoopError | None]:
         descriptor = service.runs.fileno()
         service.due = time.monotonic() + self._patience
         try:
             os.write(descriptor, message)
-            if not (reply := os.read(descriptor, RAN.size)):
-                raise EOFError
-            on_device, has_extra = RAN.unpack(reply)
+            reply = bytearray()
+            while len(reply) < RAN.size or len(reply) < RAN.size + RAN.unpack_from(reply)[1]:
+                if not (piece := os.read(descriptor, 1 << 16)):
+                    raise EOFError
+                reply += piece
             service.has_served = True
-            return on_device, service.runs.recv() if has_extra else None
+            return RAN.unpack_from(reply)[0], pickle.loads(reply[RAN.size :]) if len(reply) > RAN.size else None
         except (OSError, EOFError):
             raise self._unavailable(self._supervisor.lose(service)) from None
         except BaseException:  # interrupted: the reply would be taken for the next step's

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 import trio
 
-from ...device import RunControl
+from ...device import RunControl, Spans
 from ...device.process import as_failure
 from ...protocol.results import Output, Result, StepDone, step_map
 from ...protocol.status import ErrorStatus, NNLoopError
@@ -247,7 +247,7 @@ class Dispatcher:
                 step, inputs, request.priority, request.owner, request.loop_timeout, ready_ns, self._ended, request
             )
             if request.recorder is not None:
-                job.spans = []
+                job.spans = Spans()
             if step.quick and time.monotonic_ns() - (self._busy_since or 0) < _ON_THE_SPOT_NS:
                 quick.append(job)
             else:

@@ -16,7 +16,7 @@ from ...protocol.status import NNLoopError, invalid
 from ..actors.actor import QUICK_NS, closed
 from ..planning import CPU
 from .dispatcher import Dispatcher, missed_deadline, notify
-from .forms import Network
+from .forms import Form, Network
 from .request import OnDone, OnEvent, Owner, Request, SessionState
 from .validation import Inputs, duration, loop_seconds
 
@@ -152,24 +152,26 @@ class PreparedModel:
         dispatcher.receive(request)
         return None if request.network is None else request
 
+    def quick_form(self, inputs: Any) -> Form | None:
+        """The form for plainly valid inputs, if it is one step that is cheaper to run than to queue."""
+        network, dispatcher = self._network, self.dispatcher
+        if network is None or (form := network.usual) is None or form.whole is None or not form.whole.quick:
+            return None
+        is_watched = dispatcher.recorder is not None or _is_logging(logging.DEBUG)
+        return None if is_watched or dispatcher.is_closing or not form.fits(inputs) else form
+
     def run_if_quick(
         self, inputs: Any, timeout: Any, priority: Any, received_ns: int | None = None
     ) -> Result | NNLoopError | None:
-        """From any thread: run a plainly valid request now, if that is cheaper than queueing it.
+        """From any thread: run a request now, if it has a `quick_form`.
 
         This is all that a tiny model's caller pays, so it is written out flat: each call would cost a few per cent.
         """
-        network, dispatcher = self._network, self.dispatcher
-        if network is None or (form := network.usual) is None or (step := form.whole) is None or not step.quick:
+        if not (type(priority) is Priority or (type(priority) is str and priority in _PRIORITY_NAMES)):
             return None
-        if (
-            dispatcher.recorder is not None
-            or dispatcher.is_closing
-            or _is_logging(logging.DEBUG)
-            or not (type(priority) is Priority or (type(priority) is str and priority in _PRIORITY_NAMES))
-            or not form.fits(inputs)
-        ):
+        if (form := self.quick_form(inputs)) is None or (step := form.whole) is None:
             return None
+        dispatcher = self.dispatcher
         start = monotonic_ns()
         received_ns = received_ns or start
         if timeout is not None and not (type(timeout) in (float, int) and start - received_ns < timeout * 10**9):

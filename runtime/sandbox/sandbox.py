@@ -26,6 +26,7 @@ from ..timeline import Recorder
 from .dispatcher import Dispatcher
 from .handles import PreparedModel
 from .library import Library
+from .quick import QuickBatch
 from .request import Owner
 from .settings import MAX_THREADS, Limits, available_cores, require_count
 from .validation import duration
@@ -102,6 +103,9 @@ class SandBox:
                 if not owner.is_closed:
                     return PreparedModel(name, network, self._dispatcher, owner, self._embedded)
         raise closed()
+
+    def open_quick_batch(self) -> QuickBatch:
+        return QuickBatch(self._dispatcher)
 
     def open_owner(self, name: str = "") -> Owner:
         """An identity for one connection. Owners take turns, and closing one frees all that it holds."""

@@ -78,6 +78,7 @@ class Connection:
     def end(self, error: NNLoopError, call: int | None = None) -> None:
         """Answer every request with `error`, and hang up."""
         if not self._ended:
+            self._service.quick.run()
             for unanswered in (*self._pending, call):
                 self._link.send(self._encoder.error(unanswered, error), True)
             self._let_go()
@@ -178,10 +179,8 @@ class Connection:
         inputs = decode_inputs(get("inputs"))
         # A request that is answered on the spot, to a client that keeps up, holds nothing and so needs no admission.
         is_plain = len(params) == 2 and session is None and not self._share.unsent
-        if is_plain and (outcome := served.model.run_if_quick(inputs, None, "medium")):
-            if isinstance(outcome, NNLoopError):
-                raise outcome
-            self._link.send(self._encoder.result(call, outcome))
+        if is_plain and (form := served.model.quick_form(inputs)) and form.whole and not form.initial_state:
+            self._service.quick.add(form.whole, inputs, self._on_quick_answer, call)
             return
         size += served.output_bytes
         self._share.admit(size)
@@ -199,6 +198,10 @@ class Connection:
         )
         if request is not None:
             self._pending[call] = request
+
+    def _on_quick_answer(self, call: int, outcome: Result | NNLoopError) -> None:
+        encoder = self._encoder
+        self._link.send(encoder.result(call, outcome) if isinstance(outcome, Result) else encoder.error(call, outcome))
 
     def _on_event(self, tag: Tag, event: StepDone | Output) -> None:
         if not self._ended:

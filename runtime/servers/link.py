@@ -90,8 +90,8 @@ class Link:
             self.close()
         elif count and not self._ending:
             self._flush_due = True
+            self._poller.after_reads.append(self._flush)
             self._wanted = self._on_data(self._buffer[:count])
-            self._flush()
 
     def _flush(self) -> None:
         self._flush_due = False

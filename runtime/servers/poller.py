@@ -13,9 +13,15 @@ import trio
 
 from ...protocol.wire import MAX_PIECE_BYTES
 
+_READS_IN_A_ROW = 64
+"""Answers that leave in a burst wake their client once, which is most of what a send costs."""
+
 
 class Poller:
-    def __init__(self) -> None:
+    def __init__(self, finish_reads: Callable[[], None]) -> None:
+        """Ready sockets are read several in a row. Then `finish_reads` is called, and then each of `after_reads`."""
+        self._finish_reads = finish_reads
+        self.after_reads: list[Callable[[], None]] = []
         self.scratch = memoryview(bytearray(MAX_PIECE_BYTES))
         """Every socket is read into this."""
         self._selector = selectors.DefaultSelector()
@@ -43,8 +49,14 @@ class Poller:
                 descriptor, select = self._selector.fileno(), self._selector.select  # pyright: ignore
                 while True:
                     await trio.lowlevel.wait_readable(descriptor)
-                    for key, events in select(0):
-                        key.data(events)
+                    ready = select(0)
+                    for start in range(0, len(ready), _READS_IN_A_ROW):
+                        for key, events in ready[start : start + _READS_IN_A_ROW]:
+                            key.data(events)
+                        self._finish_reads()
+                        for flush in self.after_reads:
+                            flush()
+                        self.after_reads.clear()
         raise AssertionError
 
     async def _run_deferred(self) -> NoReturn:

@@ -35,6 +35,7 @@ class Service:
         self.sandbox = sandbox
         self.models = {name: Served(model) for name, model in models.items()}
         self.limits = limits
+        self.quick = sandbox.open_quick_batch()
         self.budget = Budget(limits)
         self.version = version("nnloop")
         self.needs_token = bool(token)

@@ -18,7 +18,7 @@ class SocketDoor:
         self._service = service
         self._tls = tls
         self._tasks = tasks
-        self._poller = Poller()
+        self._poller = Poller(service.quick.run)
         self._encoder = Encoder()
         self._connections: set[Connection] = set()
         tasks.start_soon(self._poller.run)

@@ -61,13 +61,14 @@ class StepRun(NamedTuple):
 
     def layers(self) -> list[LayerSpan]:
         """The spans, joined so that each operation is in one: fusion can spread an operation over several kernels."""
-        last = {operation: at for at, span in enumerate(self.spans) for operation in span.operations}
+        spans = list(self.spans)
+        last = {operation: at for at, span in enumerate(spans) for operation in span.operations}
         layers, first, until = [], 0, 0
-        for at, span in enumerate(self.spans):
+        for at, span in enumerate(spans):
             until = max([until, at, *(last[operation] for operation in span.operations)])
             if at == until:
-                operations = {operation for each in self.spans[first : at + 1] for operation in each.operations}
-                layers.append(LayerSpan(tuple(sorted(operations)), self.spans[first].start_ns, span.end_ns))
+                operations = {operation for each in spans[first : at + 1] for operation in each.operations}
+                layers.append(LayerSpan(tuple(sorted(operations)), spans[first].start_ns, span.end_ns))
                 first = at + 1
         return layers
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from nnloop.device import CompileOptions, RunControl
+from nnloop.device import CompileOptions, RunControl, Spans
 from nnloop.device.compiler import compile_graph
 from nnloop.device.lowering import evaluate, specialize
 from nnloop.device.native import NativeExecutable, host_isas
@@ -108,7 +108,7 @@ def test_layer_spans_add_up_and_a_cancelled_run_stops():
     network = Network(0, "uint8")
     executable = NativeExecutable(compiled(network, inverted_residual(network, network.input((1, 9, 9, 8)), 48)))
     control = RunControl()
-    control.spans = []
+    control.spans = Spans()
     before = time.monotonic_ns()
     _, device_ns = executable.run(network.inputs, control)
     assert [span.operations for span in control.spans] == [(0,), (1,), (2, 3)]
@@ -170,3 +170,14 @@ def test_a_scale_on_an_int32_tensor_does_not_move_its_activation():
     source = builder.input(x.dtype, x.shape, Quantization(0.5, 2))
     model = builder.build(builder.apply(binary.Add(Activation.RELU6), source, source))
     assert (evaluate(model, [x], ALWAYS)[0] == np.clip(2 * x, 0, 6)).all()
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3])
+def test_runs_side_by_side_each_get_their_own_answer_or_error(threads):
+    builder = ModelBuilder()
+    table = builder.constant(np.arange(50, dtype=np.float32))
+    model = builder.build(builder.apply(lookup.Gather(), table, builder.input("int32", (1,))))
+    executable = NativeExecutable(compile_graph(specialize(model).main, None))
+    outcomes = executable.run_each([[np.array([index], np.int32)] for index in range(45, 52)], RunControl(threads))
+    assert [outputs[0].item() for outputs, _ in outcomes[:5]] == [45, 46, 47, 48, 49]
+    assert all("an index is outside" in error.message for error in outcomes[5:])

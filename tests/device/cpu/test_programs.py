@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from attrs import evolve
 
-from nnloop.device import CompileOptions, RunControl
+from nnloop.device import CompileOptions, RunControl, Spans
 from nnloop.device.cpu import CpuDevice, worth_compiling
 from nnloop.device.cpu.program import Native
 from nnloop.device.lowering import evaluate, specialize
@@ -99,7 +99,7 @@ def chain(*names):
 
 def test_spans_name_each_operation_in_order():
     control = RunControl()
-    control.spans = []
+    control.spans = Spans()
     _, nanoseconds = load(chain("NEG", "Double", "NEG"), custom=DOUBLE).run([X], control)
     assert [span.operations for span in control.spans] == [(0,), (1,), (2,)]
     times = [time for span in control.spans for time in span[1:]]

@@ -3,7 +3,7 @@ import threading
 import numpy as np
 import pytest
 
-from nnloop.device import RunControl
+from nnloop.device import RunControl, Spans
 from nnloop.device.lowering import evaluate, specialize, specializer
 from nnloop.protocol import ErrorStatus, Model, NNLoopError
 from nnloop.protocol.operations.control import is_inlined
@@ -153,7 +153,7 @@ def test_a_loop_can_be_cancelled_from_another_thread():
 def test_a_loop_is_one_span():
     content, inputs = looping(Input(np.int32(3)))
     control = RunControl()
-    control.spans = []
+    control.spans = Spans()
     evaluate(Model.from_tflite(content), inputs, control=control)
     assert [span.operations for span in control.spans] == [(0,)]
 

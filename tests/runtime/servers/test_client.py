@@ -47,6 +47,22 @@ async def test_500_concurrent_requests_each_get_their_own_answer():
     assert client.stray_responses == 0
 
 
+async def test_quick_requests_that_run_together_each_get_their_own_answer():
+    answers = {}
+
+    async def execute(model, number):
+        answers[number] = await model.execute([X + number])
+
+    async with serving() as server, connect(server.address) as first, connect(server.address) as second:
+        models = [await client.prepare(scaled_sum(), compile="always") for client in (first, second)]
+        await execute(models[0], 0)  # which shows that the model is quick
+        async with trio.open_nursery() as nursery:
+            for number in range(500):
+                nursery.start_soon(execute, models[number % 2], number)
+    assert all((answers[number].outputs[0] == 2 * (X + number) + 1).all() for number in range(500))
+    assert len({answer.timing.time_in_driver_us for answer in answers.values()}) < 100
+
+
 async def test_stream_session_and_release(tmp_path):
     async with serving(f"unix://{tmp_path}/s") as server, connect(server.address) as client:
         model = await client.prepare(running_total())
