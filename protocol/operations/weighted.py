@@ -132,6 +132,8 @@ def _check_bias_scale(bias: Tensor, expected: Array) -> None:
     )
     declared, expected = np.broadcast_arrays(declared, expected)
     close = np.abs(declared - expected) <= BIAS_SCALE_TOLERANCE * expected + _NEGLIGIBLE_SCALE
+    if close.size > 1 and bias.data is not None and bias.size == close.size:
+        close |= bias.data.ravel() == 0  # converters share one tensor of zeros between layers, with one layer's scales
     channel = close.argmin()
     require(
         close.all(),

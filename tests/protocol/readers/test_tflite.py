@@ -166,6 +166,14 @@ def test_a_bias_scale_may_be_off_by_rounding_but_no_more(form):
     assert all(part in message for part in ("operation 0 (FULLY_CONNECTED)", f"{right * 2:.6g}", f"{right:.6g}"))
 
 
+def test_a_per_channel_bias_of_zeros_may_carry_another_layers_scales():
+    model, values = dense_layer("int8-per-channel")
+    bias = model.subgraphs[0].tensors[2]
+    model.buffers[bias.buffer].data = np.zeros(len(model.buffers[bias.buffer].data), np.uint8)
+    bias.quantization.scale = [2 * scale for scale in bias.quantization.scale]
+    assert_matches_litert(pack(model), values)
+
+
 def test_a_signature_chooses_the_subgraph():
     signatures = {"absolute": (0, {"x": 0}, {"y": 1}), "negative": (1, {"value": 0}, {"result": 1})}
     content = tflite_file(chain("ABS"), chain("NEG"), signatures=signatures)
