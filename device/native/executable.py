@@ -24,7 +24,7 @@ _MOST_BATCH_BYTES = 8 << 20
 class _Arena:
     """The memory of one run at a time, and the driver's tables that point into it."""
 
-    __slots__ = ("_tables", "job", "results", "sources", "stamps", "stamps_address")
+    __slots__ = ("_direct", "_operands", "_tables", "job", "results", "sources", "stamps", "stamps_address")
 
     def __init__(self, program: NativeProgram, kernels: Sequence[int], crew: int) -> None:
         memory = allocate(program.arena_bytes + MAX_THREADS * program.scratch_bytes, program.arena_bytes)
@@ -50,12 +50,26 @@ class _Arena:
         def view(port: Port) -> Array:
             return np.ndarray(port.shape, port.dtype, memory, port.offset)
 
-        self._tables = (memory, operands, calls, job)
+        self._tables = (memory, calls, job)
         self.job: int = job.ctypes.data
         self.stamps = np.zeros(len(kernels) + 1, np.int64)
         self.stamps_address: int = self.stamps.ctypes.data
         self.sources = [view(port) for port in program.sources]
-        self.results = [view(port) for port in program.results]
+        self.results = [view(port) for port in program.results if not port.operands]
+        self._operands = operands
+        self._direct = [
+            (position, port, np.array(port.operands), program.operand_offsets[list(port.operands)])
+            for position, port in enumerate(program.results)
+            if port.operands
+        ]
+
+    def aim(self) -> list[tuple[int, Array]]:
+        """New arrays for the results that kernels write directly, each with its position among all the results."""
+        arrays = []
+        for position, port, operands, offsets in self._direct:
+            arrays.append((position, array := np.empty(port.shape, port.dtype)))
+            self._operands[operands] = offsets + array.ctypes.data
+        return arrays
 
 
 class NativeExecutable(Executable):
@@ -66,6 +80,7 @@ class NativeExecutable(Executable):
         addresses = {name: self._library.address(name) for name in {call.kernel for call in program.calls}}
         self._kernels = [addresses[call.kernel] for call in program.calls]
         self._max_threads = max((call.max_pieces for call in program.calls), default=1)
+        self._has_direct = any(port.operands for port in program.results)
         self._idle: list[_Arena] = []
 
     def run(self, inputs: Sequence[Array | None], control: RunControl) -> Outcome:
@@ -79,20 +94,24 @@ class NativeExecutable(Executable):
         try:
             for source, value in zip(arena.sources, inputs):  # noqa: B905 (the keyword costs more than the loop)
                 source[...] = value
+            direct = arena.aim() if self._has_direct else ()
             if control.spans is None:
                 outcome = driver.run(arena.job, addressof(control.cancelled), threads, None)
             else:
                 outcome = self._run_stamped(arena, control, threads, control.spans)
             if outcome < 0:
                 raise self._failure(outcome)
-            return [result.copy() for result in arena.results], outcome
+            results = [result.copy() for result in arena.results]
+            for position, array in direct:
+                results.insert(position, array)
+            return results, outcome
         finally:
             self._idle.append(arena)
 
     def run_each(self, batch: Sequence[Sequence[Array | None]], control: RunControl) -> Sequence[Outcome | Exception]:
         """Each on one thread, in an arena of its own, and all in one native call."""
         threads = min(control.threads, len(batch), MAX_THREADS)
-        if threads < 2 or len(batch) * self._program.arena_bytes > _MOST_BATCH_BYTES:
+        if threads < 2 or self._has_direct or len(batch) * self._program.arena_bytes > _MOST_BATCH_BYTES:
             return super().run_each(batch, control)
         arenas = [self._take_arena() for _ in batch]
         try:

@@ -16,6 +16,8 @@ class Port:
     offset: int
     dtype: np.dtype[Any]
     shape: Shape
+    operands: tuple[int, ...] = ()
+    """For a large result: the operands that write it. Each run points them at the caller's array, not the arena."""
 
 
 @frozen

@@ -31,7 +31,7 @@ class Matrix(WeightedTask):
     """`inputs[0]` is an image. Weights that arrive at run time are `inputs[1]`, [batch, step, channel, depth]."""
 
     filter: Array | None = None
-    """[output channel, height, width, input channel]"""
+    """[output channel, height, width, input channel]. Floats may have one for each batch, along a further axis."""
     stride: Shape = (1, 1)
     dilation: Shape = (1, 1)
 
@@ -39,7 +39,7 @@ class Matrix(WeightedTask):
         return self.inputs[0].has_dense_rows and all(view.is_dense for view in self.inputs[1:])
 
     def band(self, first: int, last: int) -> Self | None:
-        if self.filter is None:
+        if self.filter is None or self.filter.ndim > 4:
             return None
         end = (last - 1) * self.stride[0] + (self.filter.shape[1] - 1) * self.dilation[0] + 1
         rows = self.inputs[0].slice(1, first * self.stride[0], end)
@@ -62,7 +62,7 @@ class _Generator:
             image, shape=task.output.shape[:3], strides=(batch, row * task.stride[0], column * task.stride[1])
         )
         pixels = corners.shape
-        if task.filter is not None:
+        if task.filter is not None and task.filter.ndim == 4:
             pixels = (1, 1, *coalesced_shape(pixels, [corners, task.output, *task.loads]))[-3:]
         self.task = task.map_output(lambda view: view.reshaped(*pixels, channels))
         self.corners = corners.reshaped(*pixels)
@@ -79,11 +79,14 @@ class _Generator:
         self.bias = task.bias
         self.parts: list[Array] = []
         if task.filter is not None:
-            self.bias = task.initial_sums(
-                kernel, task.filter.sum(axis=(1, 2, 3), dtype=None if self.is_float else np.int64)
-            )
-            dtype = task.filter.dtype if self.is_float else kernel.vectors.dot_weights
-            self.parts = [self._packed(part, runs.length) for part in in_parts(task.filter, dtype)]
+            if self.is_float:
+                filters = task.filter.reshape(-1, *task.filter.shape[-4:])
+                self.parts = [np.concatenate([self._packed(filter, runs.length) for filter in filters])]
+            else:
+                self.bias = task.initial_sums(kernel, task.filter.sum(axis=(1, 2, 3), dtype=np.int64))
+                self.parts = [
+                    self._packed(part, runs.length) for part in in_parts(task.filter, kernel.vectors.dot_weights)
+                ]
 
     def _packed(self, weights: Array, run_length: int) -> Array:
         """As [block, step, vector, lane] of 32-bit words."""
@@ -144,6 +147,8 @@ class _Generator:
         """Where the block's weights start, and the words from one step's to the next."""
         if self.parts:
             packed = self.parts[0]
+            if len(packed) > self.columns.blocks:
+                block += origin[0] * self.columns.blocks
             return self.kernel.table(packed).cast(self.word) + block * packed[0].size, packed[0, 0].size
         weights = self.task.inputs[1]
         start = locate(self.kernel, weights, [origin[0] if weights.shape[0] > 1 else 0, 0, self.columns.start(block)])
@@ -202,7 +207,7 @@ class _Generator:
 def _runs(task: Matrix, depth: int) -> Runs:
     image = task.inputs[0]
     channels = image.shape[3]
-    height, width = (1, 1) if task.filter is None else task.filter.shape[1:3]
+    height, width = (1, 1) if task.filter is None else task.filter.shape[-3:-1]
     down, across = image.strides[1] * task.dilation[0], image.strides[2] * task.dilation[1]
     if across != channels and width > 1:
         return Runs((height, width), (down, across), channels, depth)

@@ -9,6 +9,7 @@ from attrs import evolve
 from ....protocol.graph import Array, Node, Shape
 from ....protocol.operations.convolution import Conv2D, DepthwiseConv2D, TransposeConv
 from ....protocol.operations.window import Window
+from ..kernels import winograd
 from ..kernels.matrix import Matrix
 from ..kernels.window import Windowed
 from ..tiles import ceil_div
@@ -20,6 +21,8 @@ from .rules import lowers
 from .sums import Sums, as_operand, less_late_zero, task_fields
 
 _MOST_DEPTHWISE_TAPS = 1024
+_IN_CACHE_BYTES = 640 << 10
+_MOST_TRANSFORMED_BYTES = 32 << 20
 _MOST_PARTS = 256
 """Groups or phases, each a call of its own."""
 _MOST_PADDING = 16
@@ -58,10 +61,44 @@ def _framed(lowering: Lowering, image: View, before: Shape, size: Shape, padding
     return as_operand(lowering, image, (*pairs, (0, 0)), padding)
 
 
+def _suits_winograd(image: View, window: Window, filter: Array) -> bool:
+    """Whether the products saved outweigh the transformed tensors, four times the size, and the larger weights."""
+    units, *_, depth = filter.shape
+    plain = (window.kernel, window.stride, window.dilation, depth) == ((3, 3), (1, 1), (1, 1), image.shape[3])
+    if image.dtype.kind != "f" or not plain or min(window.output) < 2:
+        return False
+    pixels = image.shape[0] * math.prod(window.output)
+    transformed_bytes = 16 * pixels * (units + depth)
+    fewest = 8 if transformed_bytes <= _IN_CACHE_BYTES else 16
+    return pixels >= 64 and units * depth >= fewest * (units + depth) and transformed_bytes <= _MOST_TRANSFORMED_BYTES
+
+
+def _by_winograd(lowering: Lowering, image: View, filter: Array, output: View, sums: Sums) -> View:
+    blocks = winograd.blocks_of(output)
+
+    def by_position(channels: int) -> View:
+        # A spare line between positions keeps them from all falling on one set of the cache.
+        plane = blocks.size * channels
+        spaced = View.empty(np.float32, (winograd.POSITIONS, ceil_div(plane, 32) * 32 + 16))
+        return spaced.slice(1, 0, plane).reshaped(winograd.POSITIONS, blocks.size, channels)
+
+    patches, products = by_position(filter.shape[3]), by_position(len(filter))
+    lowering.add(winograd.ToPatches(output=patches, inputs=(image,), blocks=blocks))
+    source, target = (view.reshaped(winograd.POSITIONS, 1, *view.shape[1:]) for view in (patches, products))
+    matrices = winograd.transform_filter(filter)[:, :, None, None]
+    lowering.add(Matrix(output=target, inputs=(source,), filter=matrices, bias=np.zeros_like(sums.bias)))
+    lowering.add(winograd.FromPatches(output=output, inputs=(products,)))
+    return lowering.map(
+        np.float32, lambda kernel, total, bias: total + bias, output, View.constant(sums.bias), limits=sums.limits
+    )
+
+
 def _convolve(lowering: Lowering, image: View, window: Window, filter: Array, sums: Sums) -> View:
     size = tuple((n - 1) * step + span for n, step, span in zip(window.output, window.stride, window.span, strict=True))
     image = _framed(lowering, image, window.before, size, sums.padding)
     output = View.empty(sums.dtype, (image.shape[0], *window.output, len(filter)))
+    if _suits_winograd(image, window, filter):
+        return _by_winograd(lowering, image, filter, output, sums)
     depth = filter.shape[3]
     groups = image.shape[3] // depth
     for group in range(groups):

@@ -9,6 +9,7 @@ from nnloop.device.native import host_isa, host_isas
 from nnloop.protocol import Quantization
 from nnloop.protocol.graph import Activation
 from nnloop.protocol.operations.convolution import Conv2D
+from nnloop.protocol.operations.window import Padding
 from support.networks import FORMS, LAYERS, Network, check_layer, check_random_network
 
 ROUNDS = int(os.environ.get("NNLOOP_TEST_ROUNDS", 1))
@@ -49,3 +50,12 @@ def test_requantisation_steps_exactly_where_the_reference_does(exponents, activa
     weights = builder.constant(np.ones((channels, 1, 1, 1), np.int8), Quantization(multipliers, 0, 0))
     kind = Conv2D(activation=activation)
     network.check([builder.apply(kind, x, weights, builder.constant(bias), quantization=Quantization(1, -25))], isa)
+
+
+@pytest.mark.parametrize("isa", host_isas())
+@pytest.mark.parametrize(("shape", "units"), [((1, 9, 11, 17), 40), ((3, 6, 5, 48), 16), ((1, 2, 40, 130), 12)])
+def test_3x3_float_convolutions_that_go_by_winograd(shape, units, isa):
+    network = Network(0, "float32")
+    kind = Conv2D(padding=Padding.SAME, activation=Activation.RELU6)
+    y = network.weighted(kind, network.function(network.input(shape)), (units, 3, 3, shape[3]))
+    network.check([network.arithmetic(y)], isa, threads=2)

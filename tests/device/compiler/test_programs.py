@@ -181,3 +181,20 @@ def test_runs_side_by_side_each_get_their_own_answer_or_error(threads):
     outcomes = executable.run_each([[np.array([index], np.int32)] for index in range(45, 52)], RunControl(threads))
     assert [outputs[0].item() for outputs, _ in outcomes[:5]] == [45, 46, 47, 48, 49]
     assert all("an index is outside" in error.message for error in outcomes[5:])
+
+
+def test_large_results_are_written_in_place_and_still_belong_to_the_caller():
+    network = Network(0, "float32")
+    x = network.input((1, 64, 64, 4))
+    read, small = pointwise(network, x, 32), pointwise(network, x, 2)
+    joined = network.builder.apply(movement.Concatenation(3), pointwise(network, read, 16), pointwise(network, x, 16))
+    outputs = [read, joined, small, pointwise(network, x, 20)]
+    program = compiled(network, *outputs)
+    assert [bool(port.operands) for port in program.results] == [False, True, False, True]
+    network.check(outputs, threads=2)
+
+    executable = NativeExecutable(program)
+    first, _ = executable.run(network.inputs, RunControl())
+    kept = [array.copy() for array in first]
+    executable.run([-network.inputs[0]], RunControl())
+    assert all((a == b).all() for a, b in zip(first, kept, strict=True))
