@@ -18,7 +18,7 @@ FRAME_SECONDS = 1 / 30
 
 
 def capture(model):
-    return [np.zeros([abs(size) for size in info.shape], info.dtype) for info in model.inputs]
+    return [np.zeros(info.shape, info.dtype) for info in model.inputs]
 
 
 async def camera(model):

@@ -12,7 +12,7 @@ from nnloop.protocol.results import Result, StepDone
 async def main(path, address=None):
     async with connect(address) as client:
         model = await client.prepare(path)  # the file's bytes are sent; the server never opens a path
-        inputs = [np.zeros([abs(size) for size in info.shape], info.dtype) for info in model.inputs]
+        inputs = [np.zeros(info.shape, info.dtype) for info in model.inputs]
 
         async with model.stream(inputs) as events:
             async for event in events:

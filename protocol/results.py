@@ -2,10 +2,11 @@
 
 import enum
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
-from attrs import asdict, define, field, fields_dict, frozen
+from attrs import Factory, asdict, define, field, fields_dict, frozen
 
 from .graph import Array, Shape, Tensor
 from .status import invalid
@@ -29,27 +30,23 @@ _PRIORITIES: dict[object, Priority] = {key: level for level in Priority for key 
 
 @frozen
 class TensorInfo:
-    """A model's input or output. A dimension of -1 follows the request; `scale` is 0 if it is not quantised."""
+    """A model's input or output. `scale` is 0 if it is not quantised."""
 
     name: str
     dtype: np.dtype[Any] = field(converter=np.dtype)
     shape: Shape = field(converter=tuple)
+    """For the sizes that the model's file suggests, as in LiteRT. -1 only where nothing suggests one."""
     scale: float = 0.0
     zero_point: int = 0
     ranked: bool = True
-    default_shape: Shape | None = None
-    """For an input with unknown dimensions, the shape that its file suggests."""
+    shape_signature: Shape = field(default=Factory(attrgetter("shape"), takes_self=True), converter=tuple)
+    """-1 for each dimension that follows the request."""
 
     @staticmethod
     def of(tensor: Tensor) -> "TensorInfo":
+        shape = tensor.default_shape or tensor.shape
         return TensorInfo(
-            tensor.name,
-            tensor.dtype,
-            tensor.shape,
-            tensor.scale,
-            tensor.zero_point,
-            tensor.ranked,
-            tensor.default_shape,
+            tensor.name, tensor.dtype, shape, tensor.scale, tensor.zero_point, tensor.ranked, tensor.shape
         )
 
     def to_map(self) -> dict[str, Any]:
@@ -57,8 +54,7 @@ class TensorInfo:
 
     @staticmethod
     def from_map(mapping: Mapping[str, Any]) -> "TensorInfo":
-        default = mapping.get("default_shape")
-        return TensorInfo(**{**_known(TensorInfo, mapping), "default_shape": default and tuple(default)})
+        return TensorInfo(**_known(TensorInfo, mapping))
 
 
 StepRecord = tuple[int, str, int, int, int, float, int, str | None]

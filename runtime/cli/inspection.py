@@ -48,7 +48,7 @@ def describe_model(model: Model, metadata: Metadata) -> dict[str, Any]:
 def _print_tensors(heading: str, tensors: list[dict[str, Any]]) -> None:
     def row(tensor: dict[str, Any]) -> list[object]:
         quantization = [f"{tensor['scale']:.6g}", tensor["zero_point"]] if tensor["scale"] else ["-", "-"]
-        return [tensor["name"], f"{tensor['dtype']}{list(tensor['shape'])}", *quantization]
+        return [tensor["name"], f"{tensor['dtype']}{list(tensor['shape_signature'])}", *quantization]
 
     say()
     print_table([heading, "=Type", ">Scale", ">Zero point"], map(row, tensors))

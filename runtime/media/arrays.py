@@ -29,7 +29,7 @@ def read_arrays(path: Path) -> dict[str, Array]:
 
 def _flat_shape(count: int, tensor: TensorInfo) -> Shape | None:
     """The input's shape with `count` elements. Of several unknown dimensions, a leading one is a batch of one."""
-    shape = list(tensor.shape)
+    shape = list(tensor.shape_signature)
     if shape.count(UNKNOWN) > 1 and shape[0] == UNKNOWN:
         shape[0] = 1
     known = math.prod(size for size in shape if size != UNKNOWN)
@@ -45,8 +45,10 @@ def _fitting_shape(shape: Shape, tensor: TensorInfo) -> Shape | None:
         return [size for size in shape if size != 1]
 
     for candidate in (shape, (1, *shape), (*shape, 1), (1, *shape, 1)):
-        pairs = zip(candidate, tensor.shape, strict=False)
-        if not tensor.ranked or (len(candidate) == len(tensor.shape) and all(b in (a, UNKNOWN) for a, b in pairs)):
+        pairs = zip(candidate, tensor.shape_signature, strict=False)
+        if not tensor.ranked or (
+            len(candidate) == len(tensor.shape_signature) and all(b in (a, UNKNOWN) for a, b in pairs)
+        ):
             return candidate
     flat = _flat_shape(math.prod(shape), tensor)
     if flat is not None and (squeezed(shape) == squeezed(flat) or min(len(squeezed(shape)), len(squeezed(flat))) <= 1):
@@ -82,7 +84,7 @@ def load_raw(path: Path, tensor: TensorInfo) -> Loaded:
     nbytes = path.stat().st_size
     count, extra = divmod(nbytes, tensor.dtype.itemsize)
     shape = None if extra else _flat_shape(count, tensor)
-    expected = abs(math.prod(tensor.shape)) * tensor.dtype.itemsize
+    expected = abs(math.prod(tensor.shape_signature)) * tensor.dtype.itemsize
     require(
         shape is not None,
         f"input {tensor.name!r} is {describe(tensor)}, which takes {expected:,} bytes, but {path} has {nbytes:,}",

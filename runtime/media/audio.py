@@ -24,7 +24,7 @@ def _resample(samples: Array, count: int) -> Array:
 
 def load_audio(path: Path, tensor: TensorInfo, model_rate: int | None) -> Loaded:
     """Mono samples in -1..1 at `model_rate`, cut or padded to the input's length."""
-    shape = list(tensor.shape)
+    shape = list(tensor.shape_signature)
     if len(shape) > 1 and shape[0] == UNKNOWN and any(size != 1 for size in shape[1:]):
         shape[0] = 1  # the batch
     lengths = [size for size in shape if size != 1]

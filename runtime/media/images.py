@@ -39,7 +39,7 @@ class _Layout(NamedTuple):
 
 def _layout(tensor: TensorInfo) -> _Layout:
     # For an unknown height or width a file suggests 1, which is no use: the picture keeps its own.
-    sizes = zip(tensor.shape, usual_shape(tensor), strict=False)
+    sizes = zip(tensor.shape_signature, usual_shape(tensor), strict=False)
     match [size if usual == 1 else usual for size, usual in sizes]:
         case [_, height, width, channels] | [height, width, channels] if channels in _MODES and height != 1:
             return _Layout(height, width, channels)

@@ -25,7 +25,7 @@ class Loaded(NamedTuple):
 
 
 def describe(tensor: TensorInfo | Array) -> str:
-    return f"{tensor.dtype}{list(tensor.shape)}"
+    return f"{tensor.dtype}{list(tensor.shape_signature if isinstance(tensor, TensorInfo) else tensor.shape)}"
 
 
 def is_quantized(tensor: TensorInfo) -> bool:
@@ -33,7 +33,7 @@ def is_quantized(tensor: TensorInfo) -> bool:
 
 
 def usual_shape(tensor: TensorInfo) -> Shape:
-    return tensor.default_shape or tuple(1 if size == UNKNOWN else size for size in tensor.shape)
+    return tuple(1 if size == UNKNOWN else size for size in tensor.shape)
 
 
 def to_stored(real: Array, tensor: TensorInfo) -> Loaded:

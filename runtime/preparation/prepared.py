@@ -9,7 +9,7 @@ from ...device import CompileOptions, Device
 from ...device.cpu import CpuDevice, worth_compiling
 from ...device.lowering import InputSpec, parameter_inputs, specialize
 from ...device.npu import NpuDevice
-from ...protocol.graph import Array, Model, Subgraph
+from ...protocol.graph import UNKNOWN, Array, Model, Subgraph
 from ...protocol.operations.control import Opaque, require_custom_operators
 from ...protocol.results import TensorInfo
 from ...protocol.status import NNLoopError
@@ -100,10 +100,12 @@ def prepare(recipe: Recipe, devices: Sequence[Device], may_compile: bool = True)
     if not may_compile and any(worth_compiling(part, recipe.options) for _, part in steps):
         raise NeedsCompiler
     by_name = {device.name: device for device in devices}
-    follows_inputs = not all(declared.tensors[index].is_static for index in declared.inputs)
+    outputs = _describe(main, main.outputs)
+    if parameters or not all(declared.tensors[index].is_static for index in declared.inputs):
+        outputs = tuple(map(_following_inputs, _describe(declared, main.outputs), outputs))
     return Prepared(
         inputs=_describe(declared, declared.inputs),
-        outputs=_describe(declared if follows_inputs or parameters else main, main.outputs),
+        outputs=outputs,
         input_names=_input_names(model),
         parameters=parameters,
         omittable=_omittable(model),
@@ -153,6 +155,11 @@ def _compile(step: Step, part: Model, device: Device, options: CompileOptions) -
 
 def _describe(graph: Subgraph, indexes: Sequence[int]) -> tuple[TensorInfo, ...]:
     return tuple(TensorInfo.of(graph.tensors[index]) for index in indexes)
+
+
+def _following_inputs(declared: TensorInfo, inferred: TensorInfo) -> TensorInfo:
+    """An output with the shape that the suggested inputs give it, and the signature that holds for any."""
+    return evolve(declared, shape=inferred.shape) if inferred.ranked and UNKNOWN not in inferred.shape else declared
 
 
 def _input_names(model: Model) -> dict[str, int]:

@@ -123,8 +123,8 @@ class Network:
         self.forms: OrderedDict[InputSpecs, Form] = OrderedDict()
         self._max_forms = max_forms
         self._parameters = prepared.parameters
-        varies = form is None or prepared.omittable or any(not i.ranked or UNKNOWN in i.shape for i in self.inputs)
-        self.recipe = recipe if varies else None
+        is_open = any(not info.ranked or UNKNOWN in info.shape_signature for info in self.inputs)
+        self.recipe = recipe if form is None or prepared.omittable or is_open else None
         """Holds the source, so it is kept only if a request can need another form."""
         if form is not None and prepared.specs is not None:
             self.forms[prepared.specs] = form

@@ -120,7 +120,7 @@ class _Checked(Executable):
         if len(outputs) != len(self._outputs):
             raise self._broken(f"{len(self._outputs)} outputs, got {len(outputs)}")
         for array, info in zip(outputs, self._outputs, strict=True):
-            is_static = info.ranked and UNKNOWN not in info.shape
+            is_static = info.ranked and UNKNOWN not in info.shape_signature
             if array.dtype != info.dtype or (is_static and array.shape != info.shape):
                 raise self._broken(f"{info.dtype} {list(info.shape)}, got {array.dtype} {list(array.shape)}")
         return list(outputs), on_device

@@ -67,13 +67,13 @@ class InputRules:
             array = np.asarray(value)
         except (ValueError, TypeError, RuntimeError):
             raise self._mismatch(position, f"a {type(value).__name__} that is not an array") from None
-        if array.dtype != info.dtype or not (array.shape == info.shape or _fills(array.shape, info)):
+        if array.dtype != info.dtype or not (array.shape == info.shape_signature or _fills(array.shape, info)):
             raise self._mismatch(position, f"{array.dtype} {list(array.shape)}")
         return array
 
     def _mismatch(self, position: int, actual: str) -> Exception:
         info = self.expected[position]
-        shape = list(info.shape) if info.ranked else "of any shape"
+        shape = list(info.shape_signature) if info.ranked else "of any shape"
         return invalid(f"{self._title(position)}: expected {info.dtype} {shape}, got {actual}")
 
     def _title(self, position: int) -> str:
@@ -88,4 +88,5 @@ def _fills(shape: tuple[int, ...], info: TensorInfo) -> bool:
     """Whether the shape differs only where the model leaves it open."""
     if not info.ranked:
         return True
-    return len(shape) == len(info.shape) and all(b in (a, UNKNOWN) for a, b in zip(shape, info.shape, strict=True))
+    allowed = info.shape_signature
+    return len(shape) == len(allowed) and all(b in (a, UNKNOWN) for a, b in zip(shape, allowed, strict=True))

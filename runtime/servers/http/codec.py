@@ -65,7 +65,7 @@ def error_reply(error: NNLoopError, status: int | None = None) -> Reply:
 def model_metadata(name: str, inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]) -> dict[str, Any]:
     def describe(info: TensorInfo) -> dict[str, Any]:
         quantization = {"parameters": {"scale": info.scale, "zero_point": info.zero_point}} if info.scale else {}
-        return {"name": info.name, "datatype": _datatype(info.dtype), "shape": info.shape, **quantization}
+        return {"name": info.name, "datatype": _datatype(info.dtype), "shape": info.shape_signature, **quantization}
 
     described = {"inputs": [*map(describe, inputs)], "outputs": [*map(describe, outputs)]}
     return {"name": name, "versions": ["1"], "platform": "nnloop", **described}

@@ -17,6 +17,8 @@ from nnloop.protocol.graph import State
 from nnloop.protocol.operations.binary import Add
 from nnloop.protocol.results import Output, Result, StepDone
 from nnloop.runtime.servers import ServerLimits
+from support.control_flow import like, subgraph
+from support.litert import tflite_file
 from support.serving import LOOPBACK, eventually, scaled_sum, serving
 
 X = np.arange(8, dtype=np.float32)
@@ -183,3 +185,17 @@ async def test_only_the_owner_traces_and_injects_faults(tmp_path):
 def test_the_client_needs_no_compiler():
     code = "import sys; from nnloop.protocol import connect; sys.exit('llvmlite' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+async def test_shapes_are_described_as_litert_gives_them():
+    graph, x = subgraph(np.zeros((1, 4), np.float32))
+    graph.outputs = [graph.apply("NEG", [x], like(np.zeros((1, 4), np.float32)))]
+    for index in (x, *graph.outputs):
+        graph.tensors[index].shapeSignature = [-1, 4]
+    async with serving() as server, connect(server.address) as client:
+        for door in (server.sandbox, client):
+            model = await door.prepare(tflite_file(graph))
+            described = [(info.shape, info.shape_signature) for info in (*model.inputs, *model.outputs)]
+            assert described == [((1, 4), (-1, 4))] * 2
+            for shape in (model.inputs[0].shape, (3, 4)):
+                assert (await model.execute([np.ones(shape, np.float32)])).outputs[0].shape == shape
