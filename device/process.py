@@ -17,10 +17,21 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 from ..protocol.status import ErrorStatus, NNLoopError
 
 _PARENT_CHECK_SECONDS = 0.1
+
+_abandoned_at_fork: WeakSet[Any] = WeakSet()
+
+
+def abandon_at_fork(owner: Any) -> None:
+    """Call `owner.abandon()` in a fork of this process, which has none of our threads but shares our pipes."""
+    _abandoned_at_fork.add(owner)
+
+
+os.register_at_fork(after_in_child=lambda: [owner.abandon() for owner in _abandoned_at_fork])
 
 
 class ChildLost(Exception):

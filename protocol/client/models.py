@@ -90,7 +90,7 @@ class _Executor:
         params = {**self._target, "inputs": encode_inputs(inputs)}
         if timeout is not None:
             params["timeout"] = timeout
-        if priority != "medium":
+        if type(priority) is not str or priority != "medium":
             params["priority"] = Priority.parse(priority).name.lower()
         if loop_timeout is not None:
             params["loop_timeout"] = loop_timeout
@@ -132,6 +132,12 @@ class _Events:
 
 class RemoteSession(_Executor):
     """Executions that run in order and carry a model's state from one to the next."""
+
+    def using(self, model: "RemoteModel") -> "RemoteSession":
+        """The same session, running another signature of the same file."""
+        is_ours = isinstance(model, RemoteModel) and model._calls is self._calls
+        require(is_ours, f"expected a model of this connection, got {type(model).__name__}")
+        return RemoteSession(self._calls, self._target | model._target)
 
 
 class RemoteModel(_Executor):

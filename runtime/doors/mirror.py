@@ -79,7 +79,8 @@ class Mirror:
 
         @functools.wraps(attribute)
         def method(*arguments: Any, **options: Any) -> Any:
-            bound = functools.partial(attribute, *arguments, **options)
+            named = {key: _unmirrored(value) for key, value in options.items()}
+            bound = functools.partial(attribute, *map(_unmirrored, arguments), **named)
             if inspect.iscoroutinefunction(attribute):
                 return door.call(door.portal.task(bound))
             return door.block(lambda call: call.end(bound()))
@@ -94,6 +95,10 @@ class Mirror:
 
     def __repr__(self) -> str:
         return repr(self._target)
+
+
+def _unmirrored(value: Any) -> Any:
+    return value._target if isinstance(value, Mirror) else value
 
 
 def submission(model: PreparedModel, inputs: Any, received_ns: int, *options: Any) -> Callable[[Call], None]:

@@ -12,6 +12,7 @@ from typing import Any
 
 import trio
 
+from ...device.process import abandon_at_fork
 from ...protocol.status import ErrorStatus, NNLoopError
 
 
@@ -56,14 +57,19 @@ class Portal:
         self._thread = threading.Thread(target=self._run, args=(started,), name="nnloop-loop", daemon=True)
         self._thread.start()
         self._token, self.nursery = started.result()
+        abandon_at_fork(self)
+
+    def abandon(self) -> None:
+        self.is_closed = True
 
     def begin(self, work: Work, notify: Callable[[], object]) -> Call:
         """`notify` is called, on any thread, when the call has ended."""
         call = Call(notify)
-        try:
-            self._token.run_sync_soon(self._begin, work, call)
-        except trio.RunFinishedError:
-            call.end(_closed())
+        if not self.is_closed:
+            with contextlib.suppress(trio.RunFinishedError):
+                self._token.run_sync_soon(self._begin, work, call)
+                return call
+        call.end(_closed())
         return call
 
     def cancel(self, call: Call) -> None:
@@ -98,8 +104,9 @@ class Portal:
             self.is_closed = True
             self.nursery.cancel_scope.cancel()
 
-        self._token.run_sync_soon(shut)
-        self._thread.join()
+        if not self.is_closed:
+            self._token.run_sync_soon(shut)
+            self._thread.join()
 
     def _begin(self, work: Work, call: Call) -> None:
         try:

@@ -57,6 +57,14 @@ class CompiledStep:
 
 
 @frozen(eq=False)
+class Variable:
+    key: str
+    """The same in every form and signature of a model."""
+    initial: Array
+    may_resize: bool
+
+
+@frozen(eq=False)
 class Prepared:
     inputs: tuple[TensorInfo, ...]
     outputs: tuple[TensorInfo, ...]
@@ -72,7 +80,7 @@ class Prepared:
     results: tuple[int, ...]
     constants: Mapping[int, Array]
     """Results that no step computes."""
-    initial_state: tuple[Array, ...]
+    variables: tuple[Variable, ...]
     layers: tuple[Layer, ...]
 
 
@@ -115,7 +123,7 @@ def prepare(recipe: Recipe, devices: Sequence[Device], may_compile: bool = True)
         sources=main.sources,
         results=main.results,
         constants={index: main.tensors[index].value for index in main.results if main.tensors[index].is_constant},
-        initial_state=tuple(main.tensors[state.initial].value for state in main.state),
+        variables=_variables(specialised),
         layers=describe_network("", specialised).layers,
     )
 
@@ -160,6 +168,19 @@ def _describe(graph: Subgraph, indexes: Sequence[int]) -> tuple[TensorInfo, ...]
 def _following_inputs(declared: TensorInfo, inferred: TensorInfo) -> TensorInfo:
     """An output with the shape that the suggested inputs give it, and the signature that holds for any."""
     return evolve(declared, shape=inferred.shape) if inferred.ranked and UNKNOWN not in inferred.shape else declared
+
+
+def _variables(model: Model) -> tuple[Variable, ...]:
+    """Only a .tflite file's variables are sure to have names."""
+    main = model.main
+    return tuple(
+        Variable(
+            main.tensors[state.current].name if model.format == "tflite" else str(position),
+            main.tensors[state.initial].value,
+            may_resize=not main.tensors[state.current].is_static,
+        )
+        for position, state in enumerate(main.state)
+    )
 
 
 def _input_names(model: Model) -> dict[str, int]:

@@ -19,7 +19,7 @@ import numpy as np
 import trio
 
 from ...device import RunControl, Spans
-from ...device.process import as_failure
+from ...device.process import abandon_at_fork, as_failure
 from ...protocol.results import Output, Result, StepDone, step_map
 from ...protocol.status import ErrorStatus, NNLoopError
 from ..actors import Actor, Job
@@ -65,6 +65,10 @@ class Dispatcher:
         self._control = RunControl()
         self._follow_ups: deque[tuple[Callable[[Request], None], Request]] = deque()
         self._busy_since: int | None = None
+        abandon_at_fork(self)
+
+    def abandon(self) -> None:
+        self.is_closing = True
 
     def count_failure(self, error: Exception) -> NNLoopError:
         """For a request that ends without having been received."""
@@ -105,7 +109,7 @@ class Dispatcher:
         else:
             self.succeeded += 1
             if request.session is not None and form is not None:
-                request.session.commit([request.values[tensor] for tensor in form.next_state], outcome)
+                request.session.commit(form.next_state(request.values), outcome)
         if request.recorder is not None:
             _record(request, request.recorder, form.structure if form else Structure(network.name, ()), outcome)
         self._vacate(request)

@@ -14,15 +14,18 @@ from attrs import frozen
 from ...device.lowering import input_specs
 from ...protocol.graph import UNKNOWN, Array
 from ...protocol.results import Priority
+from ...protocol.status import invalid
 from ..actors import LoadedStep
 from ..planning import CPU, Step
-from ..preparation import InputSpecs, Prepared, Recipe
+from ..preparation import InputSpecs, Prepared, Recipe, Variable
 from ..scheduling import FairQueue
 from ..timeline import Network as Structure
 from .validation import InputRules
 
 Values = dict[int, Any]
 """A request's arrays by tensor index."""
+State = dict[str, Array]
+"""A session's variables by key. One that no step has set has its initial value."""
 
 
 @frozen
@@ -53,14 +56,15 @@ class Form:
         self.is_chain = all(at - 1 in step.after for at, step in enumerate(planned) if at)
         self.gates = [Gate() for _ in Priority] if len(steps) > 1 else None
         self.structure = Structure(name, prepared.layers)
-        self.initial_state = list(prepared.initial_state)
+        self.initial_state = [variable.initial for variable in prepared.variables]
         self.outputs = prepared.results[: len(prepared.outputs)]
-        self.next_state = prepared.results[len(prepared.outputs) :]
+        self._variables = prepared.variables
+        self._next_state = prepared.results[len(prepared.outputs) :]
         self._sources = prepared.sources
         self._constants: Mapping[int, Array] = prepared.constants
 
         # An output can be handed over as it is only if a step made it for nobody else.
-        fresh = {tensor for step in planned for tensor in step.outputs}.difference(self.next_state)
+        fresh = {tensor for step in planned for tensor in step.outputs}.difference(self._next_state)
         self._copies: list[bool] = []
         for tensor in self.outputs:
             self._copies.append(tensor not in fresh)
@@ -85,16 +89,30 @@ class Form:
                 return False
         return True
 
-    def bind(self, inputs: list[Array | None], state: list[Array] | None) -> Values:
-        values: Values = dict(zip(self._sources, inputs + (state or self.initial_state), strict=True))
+    def bind(self, inputs: list[Array | None], state: State | None) -> Values:
+        current = [_current(variable, state) for variable in self._variables] if state else self.initial_state
+        values: Values = dict(zip(self._sources, inputs + current, strict=True))
         values.update(self._constants)
         return values
+
+    def next_state(self, values: Values) -> State:
+        pairs = zip(self._variables, self._next_state, strict=True)
+        return {variable.key: values[tensor] for variable, tensor in pairs}
 
     def collect(self, values: Values) -> list[Array]:
         return [
             np.array(values[tensor], order="C") if copy else values[tensor]
             for tensor, copy in zip(self.outputs, self._copies, strict=True)
         ]
+
+
+def _current(variable: Variable, state: State) -> Array:
+    """Another form or signature may have left a shape that this one was not compiled for."""
+    value = state.get(variable.key, variable.initial)
+    if value.shape != variable.initial.shape and not variable.may_resize:
+        expected, actual = list(variable.initial.shape), list(value.shape)
+        raise invalid(f"the session's variable {variable.key!r:.200}: expected the shape {expected}, got {actual}")
+    return value
 
 
 def _stages(planned: Sequence[Step], steps: Sequence[LoadedStep]) -> list[Stage]:
@@ -117,6 +135,7 @@ class Network:
         self.outputs = prepared.outputs
         self.plan = prepared.plan
         self.rules = InputRules(prepared.inputs, prepared.input_names, prepared.omittable)
+        self.digest = recipe.source.digest
         self.nbytes = len(recipe.source.content)
         self.usual = form
         """The form that was last used, which the next request probably fits."""

@@ -1,5 +1,6 @@
 """What a trio application holds: a prepared model and its sessions. They are thin layers over `submit`."""
 
+import copy
 import logging
 import math
 from collections.abc import AsyncIterator, Callable
@@ -12,7 +13,7 @@ import trio
 from ...device import RunControl
 from ...protocol.limits import within
 from ...protocol.results import Event, Priority, Result
-from ...protocol.status import NNLoopError, invalid
+from ...protocol.status import NNLoopError, invalid, require
 from ..actors.actor import QUICK_NS, closed
 from ..planning import CPU
 from .dispatcher import Dispatcher, missed_deadline, notify
@@ -203,8 +204,8 @@ class Session:
     def __init__(self, model: PreparedModel, owner: Owner) -> None:
         self.model = model
         self._owner = owner
-        self._state: SessionState | None = SessionState()
-        owner.sessions.add(self)
+        self._state = SessionState(model.network().digest)
+        owner.sessions[self._state] = self
         model.dispatcher.session_count += 1
 
     async def execute(
@@ -220,22 +221,27 @@ class Session:
     def stream(self, inputs: Inputs, **options: Unpack[Options]) -> AbstractAsyncContextManager[AsyncIterator[Event]]:
         return _stream(self.model, self, inputs, options)
 
+    def using(self, model: PreparedModel) -> "Session":
+        """The same session, running another signature of the same file."""
+        require(isinstance(model, PreparedModel), f"expected a model of this sandbox, got {type(model).__name__}")
+        self.state_for(model)
+        other = copy.copy(self)
+        other.model = model
+        return other
+
     def close(self) -> None:
         """Refuse new requests. Accepted ones finish."""
-        if self._state is not None:
-            self._state = None
-            self._owner.sessions.discard(self)
+        if self._owner.sessions.pop(self._state, None):
             self.model.dispatcher.session_count -= 1
 
     def retract(self, result: Result) -> None:
         """Undo the last step, whose caller was cancelled just as it succeeded, unless another has built on it."""
-        if self._state is not None:
-            self._state.retract(result)
+        self._state.retract(result)
 
     def state_for(self, model: PreparedModel) -> SessionState:
-        if self._state is None:
+        if self._state not in self._owner.sessions:
             raise invalid("the session is closed")
-        if model is not self.model:
+        if model.dispatcher is not self.model.dispatcher or model.network().digest != self._state.digest:
             raise invalid(f"the session belongs to the model {self.model.name!r}, not to {model.name!r}")
         return self._state
 

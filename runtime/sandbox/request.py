@@ -16,7 +16,7 @@ from ...protocol.status import ErrorStatus, NNLoopError
 from ..actors import Actor, Job
 from ..scheduling import Account
 from ..timeline import Recorder, StepRun
-from .forms import Form, Gate, Network, Values
+from .forms import Form, Gate, Network, State, Values
 
 if TYPE_CHECKING:
     from .dispatcher import Dispatcher
@@ -37,7 +37,7 @@ class Owner:
         self.account = Account()
         self.requests: dict[Request, None] = {}
         self.models: WeakSet[PreparedModel] = WeakSet()
-        self.sessions: set[Session] = set()
+        self.sessions: dict[SessionState, Session] = {}
 
     def close(self) -> None:
         """Cancel the owner's requests, and give up its sessions and models."""
@@ -45,22 +45,23 @@ class Owner:
         # Newest first, so that no answer makes way for another of these to start.
         for request in reversed(list(self.requests)):
             request.cancel()
-        for held in (*self.sessions, *self.models):
+        for held in (*self.sessions.values(), *self.models):
             held.close()
 
 
 class SessionState:
     """A session's variables, and its requests in order. Only the first of them runs."""
 
-    def __init__(self) -> None:
-        self.values: list[Array] | None = None
-        """None until a step has succeeded."""
+    def __init__(self, digest: bytes) -> None:
+        self.digest = digest
+        """Of the model whose variables these are."""
+        self.values: State = {}
         self.requests: OrderedDict[Request, None] = OrderedDict()
-        self._previous: list[Array] | None = None
+        self._previous: State = {}
         self._last_result = 0
 
-    def commit(self, values: list[Array], result: Result) -> None:
-        self._previous, self.values, self._last_result = self.values, values, id(result)
+    def commit(self, values: State, result: Result) -> None:
+        self._previous, self.values, self._last_result = self.values, self.values | values, id(result)
 
     def retract(self, result: Result) -> None:
         if id(result) == self._last_result and not self.requests:

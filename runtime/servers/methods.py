@@ -57,9 +57,7 @@ class Methods:
         handle = expect(params.get("session"), int, "'session'")
         require(handle in self._sessions, f"this connection has no session {handle}")
         served, session = self._sessions[handle]
-        if params.get("model") is not None:
-            require(self.served(params["model"]) is served, f"session {handle} belongs to another model")
-        return served, session
+        return served if params.get("model") is None else self.served(params["model"]), session
 
     def hello(self, params: Params) -> Params:
         service, token = self._service, optional(params, "token", str)

@@ -12,6 +12,8 @@ import pytest
 from nnloop.protocol.graph import UNKNOWN
 from nnloop.runtime import Output, Result, StepDone, aio, blocking
 from nnloop.runtime.timeline import Recorder
+from support.control_flow import like, subgraph
+from support.litert import schema, tflite_file
 from support.sandbox import Brake, accumulator, alternating, braking, device, fails, first, full, scaling, wait_until
 from support.serving import LOOPBACK, server_process
 
@@ -80,6 +82,66 @@ def test_the_asyncio_surface(opening):
             await model.release()
 
     asyncio.run(main())
+
+
+def signatures():
+    """A file with a variable that "add" adds to and gives, "reset" sets to 5, and "grow" makes longer."""
+
+    def variable(graph):
+        return graph.apply("VAR_HANDLE", [], graph.tensor("resource"), schema.VarHandleOptionsT("", "total"))
+
+    def updating(operator):
+        graph, x = subgraph(full(0))
+        total = graph.apply("READ_VARIABLE", [variable(graph)], like(full(0)))
+        graph.outputs = [graph.apply(operator, [total, x], like(full(0)))]
+        graph.apply("ASSIGN_VARIABLE", [variable(graph), *graph.outputs], [])
+        return graph
+
+    (reset,) = subgraph()
+    reset.apply("ASSIGN_VARIABLE", [variable(reset), full(5)], [])
+    named = {name: (index, {}, {}) for index, name in enumerate(["add", "reset", "grow"])}
+    return tflite_file(updating("ADD"), reset, updating("CONCATENATION"), signatures=named)
+
+
+def test_a_files_signatures_share_a_sessions_variables(opening):
+    with opening(blocking) as sandbox:
+        add, reset, grow = (sandbox.prepare(signatures(), signature=name) for name in ("add", "reset", "grow"))
+        with add.session() as session:
+            resetting = session.using(reset)
+            assert [first(session.execute([full(1)])) for _ in range(2)] == [1, 2]
+            assert resetting.execute([]).outputs == []
+            assert (first(session.execute([full(1)])), first(add.execute([full(1)]))) == (6, 1)
+            assert session.using(grow).execute([full(1)]).outputs[0][:, 0].tolist() == [6, 1]
+            with fails("INVALID_ARGUMENT", "total", "[1, 4]", "[2, 4]"):
+                session.execute([full(1)])
+            with fails("INVALID_ARGUMENT", "belongs to"):
+                session.using(sandbox.prepare(accumulator(brake=False))).execute([full(1)])
+        with fails("INVALID_ARGUMENT", "session"):
+            resetting.execute([])
+
+
+FORKING = """
+import os, signal, sys
+from nnloop.runtime.blocking import open_sandbox
+from support.sandbox import fails, first, full, scaling
+
+with open_sandbox() as sandbox:
+    model = sandbox.prepare(scaling(), partition="greedy")
+    if not os.fork():
+        signal.alarm(60)
+        for options in ({}, {"timeout": 1}):
+            with fails("DEVICE_UNAVAILABLE", "closed"):
+                model.execute([full(1)], **options)
+        with open_sandbox() as own:
+            assert first(own.prepare(scaling(), partition="greedy").execute([full(1)])) == 2
+        sys.exit()
+    assert os.wait()[1] == 0
+    assert [step.device for step in model.execute([full(1)]).timing.steps] == ["vsi-npu"]
+"""
+
+
+def test_a_fork_is_refused_the_parents_sandbox_and_may_open_its_own(pytestconfig):
+    subprocess.run([sys.executable, "-c", FORKING], cwd=pytestconfig.rootpath / "tests", check=True, timeout=120)
 
 
 def test_a_failure_to_open_leaves_no_thread():
