@@ -17,6 +17,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 import load
 from serving import MODELS, Column, example, http_target
+from tables import print_table
 
 from nnloop.protocol import connect
 from nnloop.runtime import aio, blocking, open_sandbox
@@ -128,7 +129,7 @@ def main():
             yield from (f"{median:,.1f}", f"{median - base:+,.1f} ({median / base:.2f}x)")
 
     headings = [heading for name in names for heading in (f"{MODELS[name]}, us", "beside trio")]
-    load.print_table(["Median call", *headings], [[door, *cells(door)] for door in medians])
+    print_table(["Median call", *headings], [[door, *cells(door)] for door in medians])
 
 
 if __name__ == "__main__":

@@ -121,9 +121,3 @@ def latencies(target, interval, keep_going):
             connection.call()
             measured.append(time.perf_counter() - due)
     return measured
-
-
-def print_table(headings, rows):
-    for row in (headings, ["---"] * len(headings), *rows):
-        print("|", " | ".join(row), "|")
-    print()

@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from timing import interleaved, litert_calls, print_table
+from tables import print_table
+from timing import interleaved, litert_calls
 
 from nnloop.device.compiler.codegen import assemble, define
 from nnloop.device.compiler.ir import F32, I32, PTR, Code, Pointer, Value

@@ -11,7 +11,8 @@ import tempfile
 
 import numpy as np
 from attrs import evolve
-from timing import interleaved, print_table
+from tables import print_table
+from timing import interleaved
 
 from nnloop.device import RunControl
 from nnloop.device.compiler import compile_graph

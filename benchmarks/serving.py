@@ -22,6 +22,7 @@ import trio
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 import load
+from tables import print_table
 
 from nnloop.protocol import Model, connect
 from support.data import zoo_expected, zoo_path
@@ -175,7 +176,7 @@ def print_rates(names, rows, seconds):
     if peer:
         table.insert(0, [MOSEC, *(f"{peer[column][0]:,.0f}" for column in columns)])
         table.insert(1, ["its workers, batch, threads", *(str(peer[column][1])[1:-1] for column in columns)])
-    load.print_table(["Requests a second", *names], table)
+    print_table(["Requests a second", *names], table)
 
 
 def print_latency_while_preparing(seconds):
@@ -193,7 +194,7 @@ def print_latency_while_preparing(seconds):
         [title, f"{len(measured):,}", *(f"{1e3 * value:.2f}" for value in np.percentile(measured, [50, 99, 100]))]
         for title, measured in (("alone", alone), ("while the large model is prepared", meanwhile))
     ]
-    load.print_table(["The tiny model's latency", "requests", "p50, ms", "p99, ms", "max, ms"], rows)
+    print_table(["The tiny model's latency", "requests", "p50, ms", "p99, ms", "max, ms"], rows)
 
 
 def main():

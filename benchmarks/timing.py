@@ -50,8 +50,3 @@ def litert_calls(path, inputs, threads):
 
     whole()
     return whole, interpreter.invoke
-
-
-def print_table(header, rows):
-    for row in [header, ["---"] + ["---:"] * (len(header) - 1), *rows]:
-        print("| " + " | ".join(map(str, row)) + " |", flush=True)

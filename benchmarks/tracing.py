@@ -10,7 +10,8 @@ import functools
 import time
 
 import trio
-from timing import interleaved, print_table
+from tables import print_table
+from timing import interleaved
 
 from nnloop.runtime import open_sandbox
 from nnloop.runtime.timeline import Recorder

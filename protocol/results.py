@@ -11,6 +11,9 @@ from attrs import Factory, asdict, define, field, fields_dict, frozen
 from .graph import Array, Shape, Tensor
 from .status import invalid
 
+Inputs = Sequence[Any] | Mapping[str, Any]
+"""Arrays in the model's order or by name. None is an omitted input."""
+
 
 class Priority(enum.IntEnum):
     LOW = 0

@@ -9,13 +9,12 @@ from time import monotonic_ns
 from typing import Any, Unpack, cast
 
 from .. import protocol
-from ..protocol.results import Priority, Result
+from ..protocol.results import Inputs, Priority, Result
 from . import sandbox
 from .doors import Door, Held, Mirror
 from .doors.mirror import submission
 from .doors.portal import Work
-from .sandbox.handles import Options
-from .sandbox.validation import Inputs
+from .sandbox.waiting import Options
 
 __all__ = ["connect", "open_sandbox"]
 

@@ -7,13 +7,12 @@ from time import monotonic_ns
 from typing import Any
 
 from .. import protocol
-from ..protocol.results import Priority, Result
+from ..protocol.results import Inputs, Priority, Result
 from . import sandbox
 from .doors import Door, Held, Mirror
 from .doors.mirror import submission
 from .doors.portal import Work
 from .sandbox.direct import run_directly
-from .sandbox.validation import Inputs
 
 __all__ = ["connect", "open_sandbox"]
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import trio
 
-from ..results import Event, Priority, Result, TensorInfo
+from ..results import Event, Inputs, Priority, Result, TensorInfo
 from ..status import ErrorStatus, NNLoopError, require
-from ..wire import Inputs, decode_result, encode_inputs
+from ..wire import decode_result, encode_inputs
 from .calls import Call, Calls
 
 _GRACE_SECONDS = 1.0

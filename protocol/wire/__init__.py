@@ -4,7 +4,7 @@ from .decoder import MAX_PIECE_BYTES, PIECE_BYTES, Decoder
 from .graphs import decode_graph, encode_graph
 from .messages import NOTIFICATION, PROTOCOL, REQUEST, RESPONSE, Encoder, decode_error, decode_event, decode_result
 from .scanner import MAX_NESTING, MAX_OBJECTS
-from .tensors import Inputs, decode_inputs, decode_tensor, encode_inputs, encode_tensor
+from .tensors import decode_inputs, decode_tensor, encode_inputs, encode_tensor
 
 __all__ = [
     "MAX_NESTING",
@@ -17,7 +17,6 @@ __all__ = [
     "RESPONSE",
     "Decoder",
     "Encoder",
-    "Inputs",
     "decode_error",
     "decode_event",
     "decode_graph",

@@ -1,21 +1,20 @@
 """Tensors on the wire: `{"dtype", "shape", "data"}`, row-major and little-endian."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from ..graph import Array
 from ..limits import MAX_RANK, MAX_TENSOR_BYTES, within
+from ..results import Inputs
 from ..status import invalid
 from .values import expect, mistyped
 
 DTYPES: dict[str, np.dtype[Any]] = {np.dtype(code).name: np.dtype(f"<{code}") for code in "?bBhHiIqQefdFD"}
 DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}  # `dtype.name` takes microseconds
 _BOOL = DTYPES["bool"]
-
-Inputs = Sequence[Any] | Mapping[str, Any]
 
 
 def encode_tensor(array: Array) -> dict[str, Any]:

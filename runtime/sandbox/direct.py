@@ -8,12 +8,12 @@ import logging
 import threading
 from time import monotonic_ns
 
-from ...protocol.results import Priority, Result
+from ...protocol.results import Inputs, Priority, Result
 from ..actors import Actor, Job
 from ..actors.actor import closed
 from .forms import Form
 from .handles import PreparedModel
-from .validation import Inputs, loop_seconds
+from .validation import loop_seconds
 
 log = logging.getLogger("nnloop")
 

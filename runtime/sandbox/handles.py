@@ -2,36 +2,31 @@
 
 import copy
 import logging
-import math
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from time import monotonic_ns
-from typing import Any, TypedDict, Unpack
+from typing import Any, Unpack
 
 import trio
 
 from ...device import RunControl
 from ...protocol.limits import within
-from ...protocol.results import Event, Priority, Result
+from ...protocol.results import Event, Inputs, Priority, Result
 from ...protocol.status import NNLoopError, invalid, require
-from ..actors.actor import QUICK_NS, closed
+from ..actors.actor import closed
+from ..actors.jobs import QUICK_NS
 from ..planning import CPU
 from .dispatcher import Dispatcher, missed_deadline, notify
 from .forms import Form, Network
 from .request import OnDone, OnEvent, Owner, Request, SessionState
-from .validation import Inputs, duration, loop_seconds
+from .validation import duration, loop_seconds
+from .waiting import Options, execute, stream
 
 _is_logging = logging.getLogger("nnloop").isEnabledFor
 
 _ALONE = RunControl()
 """For quick steps: one thread, never cancelled and never changed, so all can share it."""
 _PRIORITY_NAMES = ("medium", "high", "low")
-
-
-class Options(TypedDict, total=False):
-    timeout: float | None
-    priority: str | Priority
-    loop_timeout: float | None
 
 
 class PreparedModel:
@@ -58,11 +53,11 @@ class PreparedModel:
         loop_timeout: float | None = None,
     ) -> Result:
         """Run the model from its initial state. Cancelling the caller cancels the request."""
-        return await _execute(self, None, inputs, timeout, priority, loop_timeout)
+        return await execute(self, None, inputs, timeout, priority, loop_timeout)
 
     def stream(self, inputs: Inputs, **options: Unpack[Options]) -> AbstractAsyncContextManager[AsyncIterator[Event]]:
         """Each step as it ends, each output as soon as it exists, then the result. Leaving early cancels."""
-        return _stream(self, None, inputs, options)
+        return stream(self, None, inputs, options)
 
     @asynccontextmanager
     async def session(self) -> AsyncIterator["Session"]:
@@ -216,10 +211,10 @@ class Session:
         priority: str | Priority = "medium",
         loop_timeout: float | None = None,
     ) -> Result:
-        return await _execute(self.model, self, inputs, timeout, priority, loop_timeout)
+        return await execute(self.model, self, inputs, timeout, priority, loop_timeout)
 
     def stream(self, inputs: Inputs, **options: Unpack[Options]) -> AbstractAsyncContextManager[AsyncIterator[Event]]:
-        return _stream(self.model, self, inputs, options)
+        return stream(self.model, self, inputs, options)
 
     def using(self, model: PreparedModel) -> "Session":
         """The same session, running another signature of the same file."""
@@ -242,86 +237,5 @@ class Session:
         if self._state not in self._owner.sessions:
             raise invalid("the session is closed")
         if model.dispatcher is not self.model.dispatcher or model.network().digest != self._state.digest:
-            raise invalid(f"the session belongs to the model {self.model.name!r}, not to {model.name!r}")
+            raise invalid(f"the session belongs to another model: {self.model.name!r}, not this {model.name!r}")
         return self._state
-
-
-class _Caller:
-    """A task that waits for its answer. Parking it directly spares each request an event and a cancel scope."""
-
-    __slots__ = ("outcome", "request", "task")
-
-    def __init__(self) -> None:
-        self.outcome: Any = None
-        self.request: Any = None
-        self.task: trio.lowlevel.Task | None = None
-
-    def wake(self, outcome: Result | NNLoopError) -> None:
-        self.outcome = outcome
-        if self.task is not None:
-            trio.lowlevel.reschedule(self.task)
-
-    def abort(self, _: Callable[[], object]) -> trio.lowlevel.Abort:
-        self.task = None
-        self.request.cancel()
-        return trio.lowlevel.Abort.SUCCEEDED
-
-
-@trio.lowlevel.enable_ki_protection
-async def _execute(
-    model: PreparedModel,
-    session: Session | None,
-    inputs: Inputs,
-    timeout: float | None,
-    priority: str | Priority,
-    loop_timeout: float | None,
-) -> Result:
-    await trio.lowlevel.checkpoint_if_cancelled()
-    caller = _Caller()
-    caller.request = model.submit(inputs, _Caller.wake, caller, None, timeout, priority, loop_timeout, session)
-    try:
-        if caller.request is None:
-            await trio.lowlevel.cancel_shielded_checkpoint()
-        else:
-            caller.task = trio.lowlevel.current_task()
-            await trio.lowlevel.wait_task_rescheduled(caller.abort)
-        if isinstance(caller.outcome, NNLoopError):
-            raise caller.outcome
-        return caller.outcome
-    finally:
-        caller.request = caller.outcome = None  # no cycle keeps tensors until the next collection
-
-
-class _Events:
-    def __init__(self) -> None:
-        self._send, self._receive = trio.open_memory_channel[Event | NNLoopError](math.inf)
-
-    def add(self, event: Event | NNLoopError) -> None:
-        self._send.send_nowait(event)
-
-    def end(self, outcome: Result | NNLoopError) -> None:
-        self.add(outcome)
-        self._send.close()
-
-    def __aiter__(self) -> "_Events":
-        return self
-
-    async def __anext__(self) -> Event:
-        event = await anext(self._receive)
-        if isinstance(event, NNLoopError):
-            raise event
-        return event
-
-
-@asynccontextmanager
-async def _stream(
-    model: PreparedModel, session: Session | None, inputs: Inputs, options: Options
-) -> AsyncIterator[AsyncIterator[Event]]:
-    await trio.lowlevel.checkpoint()
-    events = _Events()
-    request = model.submit(inputs, _Events.end, events, session=session, on_event=_Events.add, **options)
-    try:
-        yield events
-    finally:
-        if request is not None:
-            request.cancel()

@@ -1,6 +1,6 @@
 """Checking a request against a model's inputs, before anything is queued."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,11 +8,8 @@ from attrs import frozen
 
 from ...device.contract import DEFAULT_LOOP_TIMEOUT, MAX_LOOP_TIMEOUT
 from ...protocol.graph import UNKNOWN, Array
-from ...protocol.results import TensorInfo
+from ...protocol.results import Inputs, TensorInfo
 from ...protocol.status import invalid
-
-Inputs = Sequence[Any] | Mapping[str, Any]
-"""Arrays in the model's order or by name. None is an omitted input."""
 
 _NAMES_SHOWN = 16
 _NUMBERS = (float, int, np.floating, np.integer)

@@ -13,9 +13,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from ...protocol.graph import Model
-from ...protocol.results import Result
+from ...protocol.results import Inputs, Result
 from ...protocol.status import ErrorStatus, NNLoopError, invalid
-from ...protocol.wire import Inputs
 from .. import aio
 from .http.codec import JSON_LENGTH, decode_inference, encode_inference, error_reply, json_reply, model_metadata
 

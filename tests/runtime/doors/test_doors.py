@@ -14,7 +14,7 @@ from nnloop.runtime import Output, Result, StepDone, aio, blocking
 from nnloop.runtime.timeline import Recorder
 from support.control_flow import like, subgraph
 from support.litert import schema, tflite_file
-from support.sandbox import Brake, accumulator, alternating, braking, device, fails, first, full, scaling, wait_until
+from support.sandbox import accumulator, alternating, braking, device, fails, first, full, scaling, wait_until
 from support.serving import LOOPBACK, server_process
 
 
@@ -31,13 +31,6 @@ def opening(request):
         return lambda door: door.open_sandbox(["cpu"])
     address = request.getfixturevalue("address")
     return lambda door: door.connect(address)
-
-
-@pytest.fixture
-def brake():
-    brake = Brake()
-    yield brake
-    brake.let_go()
 
 
 def test_the_blocking_surface(opening):

@@ -1,14 +1,6 @@
 import pytest
 
 from nnloop.runtime import open_sandbox
-from support.sandbox import Brake
-
-
-@pytest.fixture
-def brake():
-    brake = Brake()
-    yield brake
-    brake.let_go()
 
 
 @pytest.fixture

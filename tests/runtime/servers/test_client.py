@@ -57,7 +57,8 @@ async def test_quick_requests_that_run_together_each_get_their_own_answer():
 
     async with serving() as server, connect(server.address) as first, connect(server.address) as second:
         models = [await client.prepare(scaled_sum(), compile="always") for client in (first, second)]
-        await execute(models[0], 0)  # which shows that the model is quick
+        for _ in range(200):  # which shows that the model is quick, however busy the machine
+            await execute(models[0], 0)
         async with trio.open_nursery() as nursery:
             for number in range(500):
                 nursery.start_soon(execute, models[number % 2], number)
@@ -90,8 +91,10 @@ async def test_cancelling_a_scope_or_leaving_a_stream_cancels_on_the_server():
         model, outcomes = await client.model("gate"), []
         model.submit([X], lambda _, outcome: outcomes.append(outcome), None)
         await eventually(lambda: server.gate.entered)
-        with trio.move_on_after(0.1):
-            await model.execute([X])
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(model.execute, [X])
+            await eventually(lambda: server.sandbox.stats()["requests"]["active"] == 2)
+            nursery.cancel_scope.cancel()
         async with model.stream([X]):
             pass
         model.submit([X], lambda _, outcome: outcomes.append(outcome), None).cancel()

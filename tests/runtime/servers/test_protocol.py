@@ -7,9 +7,10 @@ import msgpack
 import numpy as np
 import pytest
 
+from nnloop.protocol.wire import encode_graph
 from nnloop.runtime.servers import ServerLimits
 from nnloop.runtime.servers.methods import IMMEDIATE, SLOW
-from support.serving import RawClient, eventually, request, serving, tensor
+from support.serving import RawClient, eventually, request, scaled_sum, serving, tensor
 
 X = np.arange(8, dtype=np.float32)
 GOOD = {"model": "sum", "inputs": [tensor(X)]}
@@ -82,6 +83,22 @@ async def test_cancel_deadline_and_duplicate_id_while_a_step_runs():
         assert (await client.receive())[:3] == [1, 1, None]
         assert (await client.call("execute", **GOOD))[0] is None
         assert server.gate.entered == 1
+
+
+async def test_quick_requests_are_answered_once_though_a_release_and_a_hang_up_come_with_them():
+    async with serving() as server, await RawClient.open(server.address) as client:
+        _, prepared = await client.call("prepare", graph=encode_graph(scaled_sum()), compile="always")
+        quick = {**GOOD, "model": prepared["model"]}
+        for _ in range(200):
+            await client.call("execute", **quick)
+        burst = [request(id, "execute", **quick) for id in range(100)]
+        burst += [request(100, "release", model=prepared["model"]), request(101, "execute", **quick), b"\xc1"]
+        await client.send(b"".join(burst))
+        *answers, farewell, end = [await client.receive() for _ in range(104)]
+    answers.sort(key=lambda answer: answer[1])
+    assert [id for _, id, _, _ in answers] == list(range(102))
+    assert all(result["outputs"] == [tensor(2 * X + 1)] for _, _, _, result in answers[:100])
+    assert (answers[101][2]["status"], farewell[:2], end) == ("INVALID_ARGUMENT", [2, "error"], None)
 
 
 BAD = [
