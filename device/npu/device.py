@@ -5,10 +5,14 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from ...protocol.graph import Model, Node, Subgraph
+from attrs import evolve
+
+from ...protocol.graph import Model, Node, Operation, Subgraph
 from ...protocol.status import invalid, require
 from ..contract import CompileOptions, Cost, CustomFunction, Device, Executable, Refusal
 from ..cpu import CpuDevice
+from ..cpu.program import is_static
+from .ethos.dilation import dilated_convolutions
 from .ethos.hardware import EthosU
 from .ethos.layout import Layout
 from .ethos.lowering import ethos_cost
@@ -36,13 +40,34 @@ class NpuDevice(Device):
         npu = self.profile.npu
         return ethos_cost(Layout(npu), node) if isinstance(npu, EthosU) else npu.cost(node)
 
+    def refusal_within(self, graph: Subgraph) -> Callable[[Node[Any]], Refusal | None]:
+        """A finer `refusal` for the operations of one graph: those that are fused share one answer."""
+        fused = self._fused(graph)
+        return lambda node: self.refusal(graph.node(fused[node.operation]) if node.operation in fused else node)
+
     def cost_within(self, graph: Subgraph, accepts: Callable[[Node[Any]], bool]) -> Callable[[Node[Any]], Cost]:
         """A finer `cost` for the operations of one graph, which knows each one's neighbours."""
         if not isinstance(self.profile.npu, EthosU):
             return self.cost
-        layout = Layout(self.profile.npu)
-        layout.survey(graph, accepts)
-        return lambda node: ethos_cost(layout, node)
+        layout, fused = Layout(self.profile.npu), self._fused(graph)
+        operations = dict.fromkeys(fused.get(operation, operation) for operation in graph.operations)
+        layout.survey(evolve(graph, operations=tuple(operations)), accepts)
+
+        def cost(node: Node[Any]) -> Cost:
+            whole = fused.get(node.operation)
+            if whole is None:
+                return ethos_cost(layout, node)
+            return ethos_cost(layout, graph.node(whole)) if whole.index == node.operation.index else Cost(0.0)
+
+        return cost
+
+    def _fused(self, graph: Subgraph) -> dict[Operation, Operation]:
+        trios = dilated_convolutions(graph) if isinstance(self.profile.npu, EthosU) else {}
+        return {
+            part: whole
+            for part, whole in trios.items()
+            if is_static(node := graph.node(whole)) and not self.refusal(node)
+        }
 
     def transfer_us(self, nbytes: int) -> float:
         return nbytes / self.profile.driver.copy_bytes_per_us

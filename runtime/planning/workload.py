@@ -115,7 +115,11 @@ def combined_cost(cost_of: Callable[[Node[Any]], Cost], nodes: Sequence[Node[Any
 
 
 def _tasks(graph: Subgraph, devices: Sequence[Device]) -> Iterable[Task]:
-    costings = [costing(device, graph, lambda node, one=device: not refusal(one, [node])) for device in devices]
+    judges = [_judge(device, graph) for device in devices]
+    costings = [
+        costing(device, graph, lambda node, judge=judge: not judge([node]))
+        for device, judge in zip(devices, judges, strict=True)
+    ]
     for _, run in groupby(range(len(graph.operations)), key=lambda position: graph.operations[position].index):
         positions = tuple(run)
         operations = [graph.operations[position] for position in positions]
@@ -128,13 +132,17 @@ def _tasks(graph: Subgraph, devices: Sequence[Device]) -> Iterable[Task]:
             if tensor not in writes and not graph.tensors[tensor].is_constant
         )
         offers = (
-            refusal(device, nodes) or combined_cost(cost_of, nodes)
-            for device, cost_of in zip(devices, costings, strict=True)
+            judge(nodes) or combined_cost(cost_of, nodes) for judge, cost_of in zip(judges, costings, strict=True)
         )
         yield Task(positions, nodes, tuple(reads), tuple(writes), tuple(offers))
 
 
-def refusal(device: Device, nodes: Sequence[Node[Any]]) -> Refusal | None:
-    if device.name != CPU and not all(map(is_static, nodes)):
-        return UNKNOWN_SHAPES
-    return next(filter(None, map(device.refusal, nodes)), None)
+def _judge(device: Device, graph: Subgraph) -> Callable[[Sequence[Node[Any]]], Refusal | None]:
+    refusal = device.refusal_within(graph) if isinstance(device, NpuDevice) else device.refusal
+
+    def first_refusal(nodes: Sequence[Node[Any]]) -> Refusal | None:
+        if device.name != CPU and not all(map(is_static, nodes)):
+            return UNKNOWN_SHAPES
+        return next(filter(None, map(refusal, nodes)), None)
+
+    return first_refusal

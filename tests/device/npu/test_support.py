@@ -6,7 +6,10 @@ from nnloop.device.npu import BUILTIN_PROFILES, NpuDevice, load_profile
 from nnloop.device.npu.facts import FACTS
 from nnloop.protocol import Quantization
 from nnloop.protocol.graph import KINDS
-from support.planning import UNIT, Layers
+from nnloop.protocol.operations.movement import BatchToSpaceNd, SpaceToBatchNd
+from nnloop.protocol.operations.unary import Relu
+from nnloop.protocol.operations.window import Padding
+from support.planning import UNIT, Layers, plan_for
 
 VSI, ANDROID, U65, U55 = BUILTIN_PROFILES
 IMAGE = (1, 8, 8, 4)
@@ -114,3 +117,32 @@ def test_built_in_profiles_pass_the_checks_made_of_a_users_own(profile):
 def test_every_fact_is_documented(pytestconfig):
     page = (pytestconfig.rootpath / "docs/npu-profiles.md").read_text()
     assert [name for name in FACTS if f"`{name}`" not in page] == []
+
+
+def dilated(dtype="int8", between=None):
+    """A dilated convolution as TensorFlow writes it."""
+    builder = Layers()
+    x = builder.input(dtype, (1, 32, 32, 16), UNIT if dtype == "int8" else None)
+    x = builder.apply(SpaceToBatchNd(block=(4, 4), paddings=((4, 4), (4, 4))), x)
+    x = builder.conv(x, 16, padding=Padding.VALID)
+    x = builder.apply(between, x) if between else x
+    return builder.build(builder.apply(BatchToSpaceNd(block=(4, 4), crops=((0, 0), (0, 0))), x))
+
+
+@pytest.mark.parametrize("profile", [U65, U55])
+def test_ethos_takes_a_convolution_between_space_and_batch_as_one_dilated_convolution(profile):
+    builder = Layers()
+    plain = builder.build(builder.conv(builder.image(32, 16), 16, dilation=(4, 4)))
+    plan = plan_for(dilated(), profile, "cpu")
+    assert [one.device for one in plan.operations] == [profile] * 3
+    assert plan.modelled_us == pytest.approx(plan_for(plain, profile, "cpu").modelled_us, rel=0.02)
+
+
+def test_ethos_refuses_space_and_batch_around_anything_else():
+    assert [one.supported for one in plan_for(dilated(between=Relu()), U65, "cpu").operations] == [
+        False,
+        True,
+        True,
+        False,
+    ]
+    assert [one.supported for one in plan_for(dilated("float32"), U65, "cpu").operations] == [False] * 3
