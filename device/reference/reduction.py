@@ -55,6 +55,8 @@ def extremum(node: Node[kinds.Extremum], x: Array) -> Array:
     greatest = isinstance(node.kind, kinds.ReduceMax)
     if x.size:
         return _reduce(node, np.maximum if greatest else np.minimum, x)
+    if x.dtype == np.bool_:
+        return np.full(node.output.shape, not greatest)
     limits = np.finfo(x.dtype) if node.input.is_float else np.iinfo(x.dtype)
     return np.full(node.output.shape, limits.min if greatest else limits.max)
 

@@ -96,6 +96,8 @@ def blaming(operation: Operation) -> Iterator[None]:
 
 # Converters for attributes, which may be given as Python values or as the arrays that arrive at run time.
 
+Pairs = tuple[tuple[int, int], ...]
+
 
 def integer(value: Any) -> int:
     return int(np.asarray(value).item())
@@ -111,3 +113,18 @@ def flag(value: Any) -> bool:
 
 def integers(value: Any) -> tuple[int, ...]:
     return tuple(int(element) for element in np.asarray(value).ravel())
+
+
+def pairs(value: Any) -> Pairs:
+    """Converts an amount before and an amount after, for each axis."""
+    flat = integers(value)
+    return tuple(zip(flat[::2], flat[1::2], strict=True))
+
+
+def reals(value: Any) -> tuple[float, ...]:
+    return tuple(np.asarray(value, np.float64).ravel().tolist())
+
+
+def number(value: Any) -> float:
+    """Converts one element of any type, keeping an integer exact."""
+    return np.asarray(value).item()

@@ -8,10 +8,10 @@ import numpy as np
 from attrs import field, frozen
 
 from ..graph import Kind, Node, Shape
-from ..graph.kind import integers, kind
+from ..graph.kind import integers, kind, number
 from ..status import require
-from .movement import number, require_at_least, require_one_type, require_rank, require_shape
-from .typed import INDEXES, require_type
+from .checks import require_at_least, require_least_rank, require_rank, require_shape
+from .typed import INDEXES, require_one_type, require_type
 
 
 @frozen
@@ -146,7 +146,7 @@ class MatrixDiag(Kind):
         require_one_type(node.input, node.output)
 
     def shapes(self, node: Node[Any]) -> Sequence[Shape]:
-        require(node.input.rank >= 1, "the diagonal must have rank 1 or more, got a scalar")
+        require_least_rank(node.input, 1, "diagonal")
         return [node.input.shape + node.input.shape[-1:]]
 
 
@@ -160,6 +160,6 @@ class MatrixSetDiag(Kind):
 
     def shapes(self, node: Node[Any]) -> Sequence[Shape]:
         shape = node.input.shape
-        require(len(shape) >= 2, f"the matrices must have rank 2 or more, got shape {list(shape)}")
+        require_least_rank(node.input, 2, "matrices")
         require_shape(node.inputs[1], (*shape[:-2], min(shape[-2:])), "diagonal")
         return [shape]

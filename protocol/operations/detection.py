@@ -12,10 +12,10 @@ from attrs import field, frozen
 from attrs.converters import optional
 
 from ..graph import UNKNOWN, Kind, Node, Shape
-from ..graph.kind import flag, integer, integers, kind, real
+from ..graph.kind import flag, integer, integers, kind, real, reals
 from ..limits import within
 from ..status import require
-from .movement import reals, require_at_least, require_length, require_rank, require_shape
+from .checks import require_at_least, require_length, require_rank, require_shape
 from .typed import FLOATS, NARROW, require_scaled, require_type
 
 MAX_ROI_SAMPLES = 1024

@@ -8,17 +8,13 @@ import numpy as np
 from attrs import field, frozen
 
 from ..graph import UNKNOWN, Kind, Node, Shape, Tensor
-from ..graph.kind import flag, integer, integers, kind
+from ..graph.kind import flag, integer, integers, kind, reals
 from ..status import require
-from .movement import reals, require_at_least, require_length, require_one_type, require_rank, require_shape
-from .typed import FLOATS, INDEXES, positive_axis, require_type
+from .checks import require_at_least, require_least_rank, require_length, require_rank, require_shape
+from .typed import FLOATS, INDEXES, positive_axis, require_one_type, require_type
 
 _ANY_INDEX = ("int16", *INDEXES)
 _ORDERED = (*FLOATS, "uint8", "int8", "int16", *INDEXES)
-
-
-def _require_axes(tensor: Tensor, least: int, role: str) -> None:
-    require(tensor.rank >= least, f"the {role} must have rank {least} or more, got shape {list(tensor.shape)}")
 
 
 @frozen
@@ -55,7 +51,7 @@ class Gather(Indexing):
 
 def _addressed(shape: Shape, indexes: Tensor) -> Shape:
     """The shape of the slices of `shape` that the coordinates along the last axis of `indexes` name."""
-    _require_axes(indexes, 1, "indexes")
+    require_least_rank(indexes, 1, "indexes")
     depth = indexes.shape[-1]
     require(depth <= len(shape), f"{depth} coordinates are too many for shape {list(shape)}")
     return indexes.shape[:-1] + shape[depth:]
@@ -127,7 +123,7 @@ class EmbeddingLookup(Kind):
     def shapes(self, node: Node[Any]) -> Sequence[Shape]:
         ids, table = node.inputs
         require_rank(ids, 1, "row numbers")
-        _require_axes(table, 2, "table")
+        require_least_rank(table, 2, "table")
         return [ids.shape + table.shape[1:]]
 
 
@@ -148,7 +144,7 @@ class HashtableLookup(Kind):
     def shapes(self, node: Node[Any]) -> Sequence[Shape]:
         wanted, keys, table = node.inputs
         require_rank(wanted, 1, "keys to find")
-        _require_axes(table, 1, "table")
+        require_least_rank(table, 1, "table")
         require_shape(keys, table.shape[:1], "table's keys")
         return [wanted.shape + table.shape[1:], wanted.shape]
 
@@ -226,7 +222,7 @@ class SegmentSum(Segmenting):
     """The segment numbers ascend, and the last decides the output's size."""
 
     def shapes(self, node: Node[Any]) -> Sequence[Shape]:
-        _require_axes(node.input, 1, "input")
+        require_least_rank(node.input, 1, "input")
         require_shape(node.inputs[1], node.input.shape[:1], "segment numbers")
         return [(UNKNOWN, *node.input.shape[1:])]
 
@@ -279,7 +275,7 @@ class TopKV2(Kind):
         require_type(node.outputs[1], _ANY_INDEX, "indexes")
 
     def shapes(self, node: Node[Any]) -> Sequence[Shape]:
-        _require_axes(node.input, 1, "input")
+        require_least_rank(node.input, 1, "input")
         *rest, size = node.input.shape
         require(self.last_wins <= self.k <= size, f"k must be in {self.last_wins:d}..{size}, got {self.k}")
         index_type = node.outputs[1].dtype

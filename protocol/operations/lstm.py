@@ -17,10 +17,11 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 import numpy as np
 from attrs import field
 
-from ..graph import Kind, Node, Shape, Tensor
-from ..graph.kind import integer, kind, real
+from ..graph import UNKNOWN, Kind, Node, Shape, Tensor
+from ..graph.kind import integer, kind, real, reals
 from ..status import require
-from .recurrent import Recurrent, float32_multiplier, optional_inputs, require_shape, require_weights
+from .checks import require_shape
+from .recurrent import Recurrent, float32_multiplier, optional_inputs, require_weights
 from .scaling import Multiplier
 from .typed import FLOATS, require_scaled, require_type
 
@@ -80,10 +81,6 @@ class LstmScaling(NamedTuple):
     projection_clip: int
 
 
-def _reals(value: Any) -> tuple[float, ...]:
-    return tuple(float(element) for element in np.asarray(value).ravel())
-
-
 @kind("LSTM")
 class Lstm(Recurrent):
     """Float, float with 8-bit weights (hybrid), or integer. x has rank 2 for one step, or 3 for a sequence."""
@@ -93,7 +90,7 @@ class Lstm(Recurrent):
 
     cell_clip: float = field(default=0.0, converter=real)
     projection_clip: float = field(default=0.0, converter=real)
-    gate_scales: tuple[float, ...] = field(default=(), converter=_reals)
+    gate_scales: tuple[float, ...] = field(default=(), converter=reals)
     """Integer form with layer norm: the scale of each gate before it is normalised."""
     hidden_scale: float = field(default=0.0, converter=real)
     """Integer form: the quantisation of the hidden state before any projection."""
@@ -150,9 +147,9 @@ class Lstm(Recurrent):
         )
         lstm = self.tensors(node)
         batch = self.batch(lstm.x, lstm.aux)
-        require_shape(lstm.gates["forget"].bias, (None,), "forget gate's bias")
+        require_shape(lstm.gates["forget"].bias, (UNKNOWN,), "forget gate's bias")
         units = lstm.gates["forget"].bias.size
-        require_shape(lstm.projection, (None, units), "projection weights")
+        require_shape(lstm.projection, (UNKNOWN, units), "projection weights")
         width = lstm.projection.shape[0] if lstm.projection else units
         require_shape(lstm.projection_bias, (width,), "projection bias")
         require_shape(lstm.hidden, (batch, width), "hidden state", flat=True)
@@ -273,8 +270,8 @@ class BasicLstm(Kind):
 
     def shapes(self, node: Node[Any]) -> Sequence[Shape]:
         x, hidden, weights, bias, cell = node.inputs
-        require_shape(x, (None, None), "input")
-        require_shape(hidden, (x.shape[0], None), "hidden state")
+        require_shape(x, (UNKNOWN, UNKNOWN), "input")
+        require_shape(hidden, (x.shape[0], UNKNOWN), "hidden state")
         (batch, depth), units = x.shape, hidden.shape[1]
         require_shape(weights, (4 * units, depth + units), "weights")
         require_shape(bias, (4 * units,), "bias")

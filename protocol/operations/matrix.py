@@ -9,7 +9,7 @@ from attrs import field, frozen
 from ..graph import Node, Shape
 from ..graph.kind import flag, kind
 from ..status import require
-from .movement import require_rank
+from .checks import require_rank
 from .weighted import Rounding, Weighted
 
 

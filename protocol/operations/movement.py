@@ -8,54 +8,15 @@ import numpy as np
 from attrs import field, frozen
 from attrs.converters import optional
 
-from ..graph import ABSENT, Kind, Node, Shape, Tensor
-from ..graph.kind import flag, integer, integers, kind
+from ..graph import Kind, Node, Shape, Tensor
+from ..graph.kind import Pairs, flag, integer, integers, kind, number, pairs
 from ..status import require
-from .typed import is_scaled, positive_axis
-
-Pairs = tuple[tuple[int, int], ...]
-
-
-def pairs(value: Any) -> Pairs:
-    """Converts an amount before and an amount after, for each axis."""
-    flat = integers(value)
-    return tuple(zip(flat[::2], flat[1::2], strict=True))
-
-
-def reals(value: Any) -> tuple[float, ...]:
-    return tuple(np.asarray(value, np.float64).ravel().tolist())
-
-
-def number(value: Any) -> float:
-    """Converts one element of any type, keeping an integer exact."""
-    return np.asarray(value).item()
+from .checks import require_at_least, require_length, require_rank
+from .typed import is_scaled, positive_axis, require_one_type
 
 
 def replaced(shape: Shape, axis: int, *sizes: int) -> Shape:
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
-
-
-def require_one_type(*tensors: Tensor) -> None:
-    require(ABSENT not in tensors, "a required input was omitted")
-    for tensor in tensors[1:]:
-        require(tensor.dtype == tensors[0].dtype, f"expected {tensors[0].dtype} throughout, got {tensor.dtype}")
-
-
-def require_length(values: Sequence[Any], length: int, name: str) -> None:
-    require(len(values) == length, f"{name} must have {length} entries, got {len(values)}")
-
-
-def require_rank(tensor: Tensor, rank: int, role: str = "input") -> None:
-    require(tensor.rank == rank, f"the {role} must have rank {rank}, got shape {list(tensor.shape)}")
-
-
-def require_shape(tensor: Tensor, shape: Shape, role: str) -> None:
-    """UNKNOWN, on either side, agrees with any size."""
-    require(tensor.admits(shape), f"the {role} must have shape {list(shape)}, got {list(tensor.shape)}")
-
-
-def require_at_least(values: Sequence[int], least: int, name: str) -> None:
-    require(all(value >= least for value in values), f"{name} must be at least {least}, got {list(values)}")
 
 
 @frozen

@@ -7,7 +7,7 @@ from attrs import field, frozen
 
 from ..graph import Kind, Node, Shape
 from ..graph.kind import integers, kind
-from .movement import require_at_least, require_length
+from .checks import require_at_least, require_length
 from .typed import require_type
 
 

@@ -9,6 +9,7 @@ from attrs import field, frozen
 from ..graph import Node, Shape
 from ..graph.kind import integer, kind, real
 from ..status import require
+from .checks import require_rank
 from .typed import (
     BYTES,
     NARROW,
@@ -96,5 +97,5 @@ class InstanceNormalization(Typed):
     epsilon: float = field(default=1e-12, converter=real)
 
     def shapes(self, node: Node[Any]) -> Sequence[Shape]:
-        require(node.input.rank == 4, f"the input must have rank 4, not {node.input.rank}")
+        require_rank(node.input, 4)
         return [node.input.shape]

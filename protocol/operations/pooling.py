@@ -9,7 +9,7 @@ from ..graph import Activation, Kind, Node, Shape
 from ..graph.kind import integers, kind
 from ..graph.quantized import activation
 from ..status import require
-from .movement import require_rank
+from .checks import require_rank
 from .typed import FLOATS, NARROW, require_type
 from .window import Padding, Pads, Window, pads, slide, spread
 

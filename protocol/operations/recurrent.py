@@ -1,16 +1,16 @@
 """Recurrent layers other than the LSTM, and what all of them share. State is passed in and out like any tensor."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 from attrs import field, frozen
 
-from ..graph import Activation, Kind, Node, Shape, Tensor
+from ..graph import UNKNOWN, Activation, Kind, Node, Shape, Tensor
 from ..graph.kind import flag, integer, kind
 from ..graph.quantized import activation
 from ..status import require
+from .checks import require_shape
 from .scaling import Multiplier
 from .typed import FLOATS, require_scaled, require_type
 
@@ -24,17 +24,6 @@ def optional_inputs(node: Node[Any]) -> list[Tensor | None]:
 def float32_multiplier(first: float, second: float, divisor: float) -> Multiplier:
     with np.errstate(all="ignore"):
         return Multiplier.of(float(np.float32(first) * np.float32(second) / np.float32(divisor)))
-
-
-def require_shape(tensor: Tensor | None, expected: Sequence[Any], role: str, flat: bool = False) -> None:
-    """None in `expected` is any size. If `flat`, only the number of elements counts, as for LiteRT's state."""
-    if tensor is None or (flat and tensor.size == math.prod(expected)):
-        return
-    require(
-        tensor.rank == len(expected) and all(a in (None, b) for a, b in zip(expected, tensor.shape, strict=True)),
-        f"the {role} must have shape [{', '.join('any' if size is None else str(size) for size in expected)}], "
-        f"not {list(tensor.shape)}",
-    )
 
 
 def require_weights(weights: Tensor | None, x: Tensor, role: str, integer_type: str = "int8") -> None:
@@ -66,7 +55,7 @@ class Recurrent(Kind):
 
     def batch(self, x: Tensor, aux: Tensor | None) -> int:
         require(x.rank in (2, 3), f"the input must have rank 2 or 3, not {x.rank}")
-        require_shape(aux, (*x.shape[:-1], None), "auxiliary input")
+        require_shape(aux, (*x.shape[:-1], UNKNOWN), "auxiliary input")
         return x.shape[1] if x.rank == 3 and self.time_major else x.shape[0]
 
 
@@ -90,7 +79,7 @@ class Rnn(Recurrent):
         _, weights, recurrent, bias, state = node.inputs[:5]
         x, aux = self.sources(node.input, node.optional(5), node.optional(6))
         batch = self.batch(x, aux)
-        require_shape(weights, (None, x.shape[-1]), "weights")
+        require_shape(weights, (UNKNOWN, x.shape[-1]), "weights")
         units = weights.shape[0]
         require_shape(recurrent, (units, units), "recurrent weights")
         require_shape(bias, (units,), "bias")
@@ -136,11 +125,11 @@ class Svdf(Kind):
 
     def shapes(self, node: Node[Any]) -> Sequence[Shape]:
         x, features, times, _, state = node.inputs
-        require_shape(x, (None, None), "input")
-        require_shape(features, (None, x.shape[1]), "feature weights")
+        require_shape(x, (UNKNOWN, UNKNOWN), "input")
+        require_shape(features, (UNKNOWN, x.shape[1]), "feature weights")
         filters = features.shape[0]
         require(self.rank > 0 and filters % self.rank == 0, f"rank {self.rank} must divide the {filters} filters")
-        require_shape(times, (filters, None), "time weights")
+        require_shape(times, (filters, UNKNOWN), "time weights")
         require(times.shape[1] > 0, "the memory must have at least one slot")
         require_shape(node.optional(3), (filters // self.rank,), "bias")
         require_shape(state, (x.shape[0], times.size), "state")

@@ -15,7 +15,7 @@ from .typed import BYTES, FLOATS, INDEXES, NARROW, Typed, positive_axis, require
 
 @frozen
 class Reduction(Typed):
-    types = (*FLOATS, *NARROW, *INDEXES)
+    types = (*FLOATS, *NARROW, *INDEXES, "bool")
     scaled_types = NARROW
 
     axes: tuple[int, ...] = field(default=(), converter=integers)
@@ -48,6 +48,8 @@ class Sum(Reduction):
 
 @kind("MEAN")
 class Mean(Reduction):
+    types = (*FLOATS, *NARROW, *INDEXES)
+
     def multiplier(self, node: Node[Any]) -> Multiplier:
         """From the sum of (stored - zero point) to the output's scale, with the division folded in."""
         mantissa, exponent = Multiplier.of(node.input.scale / node.output.scale)

@@ -10,7 +10,7 @@ from ..graph import Array, Node, Shape
 from ..graph.kind import flag, integers, kind
 from ..graph.quantized import round_half_away
 from ..status import require
-from .movement import require_rank
+from .checks import require_rank
 from .pooling import ImageKind
 from .window import MAX_EXTENT
 

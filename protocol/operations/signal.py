@@ -8,6 +8,7 @@ from attrs import field, frozen
 from ..graph import Node, Shape
 from ..graph.kind import integers, kind
 from ..status import require
+from .checks import require_least_rank
 from .typed import Typed, require_type
 
 
@@ -21,7 +22,7 @@ class Rfft2D(Typed):
     lengths: tuple[int, ...] = field(default=(), converter=integers)
 
     def shapes(self, node: Node[Any]) -> Sequence[Shape]:
-        require(node.input.rank >= 2, f"the input must have rank 2 or more, not {node.input.rank}")
+        require_least_rank(node.input, 2)
         require(
             len(self.lengths) == 2 and min(self.lengths) > 0,
             f"the transform needs two positive lengths, not {list(self.lengths)}",

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 from attrs import field, frozen
 
 from ..graph import Kind, Node, Shape, Tensor
-from ..graph.kind import integer, integers, kind
+from ..graph.kind import Pairs, integer, integers, kind, pairs
 from ..graph.validation import check_size
 from ..status import require
 from .binary import Add, Binary, LogicalAnd, LogicalOr, Maximum, Minimum, Mul
-from .movement import Pairs, pairs, require_at_least, require_length, require_one_type
-from .typed import INDEXES, is_scaled, require_type
+from .checks import require_at_least, require_length
+from .typed import INDEXES, is_scaled, require_one_type, require_type
 
 COMBINERS: tuple[type[Binary], ...] = (Add, Mul, Maximum, Minimum, LogicalAnd, LogicalOr)
 

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 from attrs import frozen
 
-from ..graph import Kind, Node, Tensor
+from ..graph import ABSENT, Kind, Node, Tensor
 from ..status import require
 
 FLOATS = ("float32", "float16")
@@ -22,6 +22,12 @@ def is_scaled(tensor: Tensor) -> bool:
 
 def require_type(tensor: Tensor, types: tuple[str, ...], role: str) -> None:
     require(tensor.dtype.name in types, f"the {role} must be {' or '.join(types)}, not {tensor.dtype}")
+
+
+def require_one_type(*tensors: Tensor) -> None:
+    require(ABSENT not in tensors, "a required input was omitted")
+    for tensor in tensors[1:]:
+        require(tensor.dtype == tensors[0].dtype, f"expected {tensors[0].dtype} throughout, got {tensor.dtype}")
 
 
 def require_scaled(tensor: Tensor, role: str) -> None:

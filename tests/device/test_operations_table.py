@@ -1,9 +1,15 @@
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
 from nnloop.device.npu import resolve_devices
 from nnloop.device.operations_table import operations_table, translated_operators
 from nnloop.protocol.readers.nnapi import READERS
 from nnloop.protocol.readers.tflite import BUILTINS
+from support import compared
 from support.compared import untested
 
 
@@ -58,6 +64,22 @@ def test_the_table_follows_a_users_profile(tmp_path):
     assert "rank when input type is int8: at most 3" in table["ADD"]["mine"].limits
 
 
-def test_an_operator_that_was_never_compared_with_litert_is_noticed():
-    assert "CONV_2D" in untested({"ADD"})
-    assert "ADD" not in untested({"ADD"})
+def test_an_operator_or_type_that_was_never_compared_with_litert_is_noticed():
+    missing = set(untested({"ADD", "ADD int8"}))
+    assert {"CONV_2D", "ADD int16"} <= missing
+    assert not {"ADD", "ADD int8", "ADD bool"} & missing
+
+
+def test_what_parallel_workers_compared_adds_up_and_a_gap_fails_the_run(tmp_path):
+    """A suite of two tests, which between them compare everything but one type."""
+    shutil.copytree(Path(compared.__file__).parent, tmp_path / "support")
+    (tmp_path / "pytest.ini").touch()
+    claims = [claim for claim in untested(set()) if claim != "ADD int16"]
+    for half in (0, 1):
+        source = f"from support.compared import COMPARED\ndef test(): COMPARED.update({claims[half::2]})"
+        (tmp_path / f"test_{half}.py").write_text(source)
+    command = [sys.executable, "-m", "pytest", "-n", "2", "-p", "support.compared"]
+    run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
+    assert run.returncode == 1
+    assert "2 passed" in run.stdout
+    assert "no differential test against LiteRT: ADD int16\n" in run.stdout

@@ -1,4 +1,4 @@
-"""A pytest plugin: a run of the whole suite fails if a .tflite operator was never compared with LiteRT.
+"""A pytest plugin: a run of the whole suite fails if a .tflite operator or its type was never compared with LiteRT.
 
 The comparisons are recorded as they happen, and travel in the tests' reports, so that parallel workers add up.
 """
@@ -15,9 +15,14 @@ _seen = set()
 
 
 def untested(seen):
+    """Each operator that the reader takes, and each type that `nnloop ops` claims for it, unless it is in `seen`."""
+    from nnloop.device.cpu import CpuDevice
+    from nnloop.device.operations_table import operations_table
     from nnloop.protocol.readers.tflite import BUILTINS, CUSTOMS
 
-    return sorted(name for name in (*BUILTINS, *CUSTOMS) if name and name not in seen)
+    names, table = set(filter(None, (*BUILTINS, *CUSTOMS))), operations_table([CpuDevice()])
+    typed = {f"{name} {dtype}" for name in names & table.keys() for dtype in table[name]["cpu"].types}
+    return sorted((names | typed) - seen)
 
 
 @pytest.hookimpl(tryfirst=True)

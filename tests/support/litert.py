@@ -38,6 +38,7 @@ __all__ = [
     "Output",
     "Quantization",
     "assert_close",
+    "assert_gives",
     "assert_matches_litert",
     "assert_operator_matches",
     "litert",
@@ -226,7 +227,11 @@ def assert_matches_litert(content, inputs, tolerance=1e-5, oracle=None):
 
     `oracle` is an equivalent file, or another interpreter, for LiteRT to run where it has no kernel for `content`.
     """
-    expected = run_litert(oracle or content, inputs)
+    return assert_gives(content, inputs, run_litert(oracle or content, inputs), tolerance)
+
+
+def assert_gives(content, inputs, expected, tolerance=1e-5):
+    """As `assert_matches_litert`, for outputs that LiteRT has already given."""
     model = Model.from_tflite(content)
     for mode in ("never", "always"):
         outputs = evaluate(model, inputs, CompileOptions(compile=mode))

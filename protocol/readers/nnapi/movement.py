@@ -4,6 +4,7 @@ from typing import Any
 
 from ...graph import KINDS, UNKNOWN
 from ...operations import construction, movement
+from ...operations.checks import require_shape
 from ...status import require
 from .call import Call, reads
 from .operands import ANY_TENSOR, BOOL, F16, F32, FLOAT, I32, INT, OPTIONAL, QUANT8, REAL, SAME, Operand, Type
@@ -19,7 +20,7 @@ def _moves(op: Call, *inputs: Type, counts: tuple[int, ...] = (), max_rank: int 
 def _require_shape(operand: Operand, shape: tuple[int, ...], role: str) -> None:
     """Check a parameter's declared shape, which is lost when it becomes an attribute."""
     if not operand.omitted:
-        movement.require_shape(operand.tensor, shape, role)
+        require_shape(operand.tensor, shape, role)
 
 
 def _require_not_negative(axis: Operand) -> None:

@@ -7,7 +7,7 @@ import tflite
 from ...graph import KINDS, UNKNOWN, Kind, Operation
 from ...limits import MAX_RANK, within
 from ...operations import construction, movement
-from ...operations.typed import INDEXES, require_same_quantization, require_type
+from ...operations.typed import INDEXES, require_one_type, require_same_quantization, require_type
 from ...status import require
 from .registry import builtin
 from .source import SourceOperator
@@ -98,7 +98,7 @@ def _pad_v2(source: SourceOperator) -> Operation:
     if not source.has(2):
         return with_indexes(source, movement.Pad(), [0], paddings=1)
     require_type(source.input(1), INDEXES, "paddings")
-    movement.require_one_type(source.input(), source.input(2))
+    require_one_type(source.input(), source.input(2))
     require_same_quantization(source.input(2), source.output())
     return source.operation(movement.PadV2(), paddings=1, value=2)
 
@@ -127,5 +127,5 @@ def _space_to_depth(source: SourceOperator) -> Operation:
 
 @builtin("RANGE")
 def _range(source: SourceOperator) -> Operation:
-    movement.require_one_type(source.input(0), source.input(1), source.input(2), source.output())
+    require_one_type(source.input(0), source.input(1), source.input(2), source.output())
     return source.operation(construction.Range(), start=0, limit=1, delta=2)

@@ -8,9 +8,10 @@ import numpy as np
 import tflite
 from attrs import evolve
 
-from ...graph import Operation, Quantization
-from ...operations.convolution import Conv2D, Conv3D, Conv3DTranspose, DepthwiseConv2D, TransposeConv
+from ...graph import Operation
+from ...operations.convolution import Conv2D, Conv3D, Conv3DTranspose, Convolution, DepthwiseConv2D, TransposeConv
 from ...operations.matrix import BatchMatmul, FullyConnected
+from ...operations.typed import BYTES
 from ...operations.weighted import Weighted
 from ...operations.window import pads
 from ...status import require
@@ -22,11 +23,16 @@ from .source import SourceOperator, fused_activation
 def _weighted(source: SourceOperator, kind: Weighted, inputs: Sequence[int] | None = None, **shape: int) -> Operation:
     operation = source.operation(kind, inputs, **shape)
     data, weights = source.input(inputs[0] if inputs else 0), source.input(1)
-    if data.is_float and weights.dtype == np.uint8 and weights.is_constant:
-        # The first dynamic-range converter labelled its signed weights uint8.
-        signed = evolve(
-            weights, dtype=np.int8, data=weights.value.view(np.int8), quantization=Quantization(weights.scale)
-        )
+    scaling = weights.quantization
+    hybrid = data.is_float and weights.dtype.name in BYTES and weights.is_constant
+    if (
+        hybrid
+        and scaling
+        and (weights.dtype == np.uint8 or (any(scaling.zero_points) and isinstance(kind, Convolution)))
+    ):
+        # The first dynamic-range converter labelled signed weights uint8. LiteRT's convolutions ignore a zero point.
+        symmetric = evolve(scaling, zero_points=[0] * len(scaling.scales))
+        signed = evolve(weights, dtype=np.int8, data=weights.value.view(np.int8), quantization=symmetric)
         return evolve(operation, inputs=(operation.inputs[0], source.subgraph.add(signed), *operation.inputs[2:]))
     return operation
 

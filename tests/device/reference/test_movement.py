@@ -12,7 +12,9 @@ from support.litert import (
     Input,
     Output,
     Quantization,
+    assert_matches_litert,
     assert_operator_matches,
+    one_operator,
     random_array,
     random_quantization,
     schema,
@@ -329,7 +331,14 @@ def test_concatenation_rescales_uint8(seed):
 
 @pytest.mark.parametrize(
     ("source", "target"),
-    [("float32", "int32"), ("uint32", "uint8"), ("int16", "uint32"), ("int64", "float16"), ("complex64", "int8")],
+    [
+        ("bool", "uint8"),
+        ("float32", "int32"),
+        ("uint32", "uint8"),
+        ("int16", "uint32"),
+        ("int64", "float16"),
+        ("complex64", "int8"),
+    ],
 )
 def test_bitcast(source, target):
     assert_operator_matches("BITCAST", [Input(random_array(np.random.default_rng(0), source, (3, 2)))], Output(target))
@@ -392,3 +401,12 @@ def test_padding_value_must_share_the_outputs_quantisation():
     x, output = Input(np.zeros(2, np.int8), Quantization(0.5)), Output("int8", Quantization(0.5))
     with pytest.raises(NNLoopError, match="scale and zero point"):
         run("PADV2", [x, ints([1, 1]), Constant(np.int8(3), Quantization(0.25))], output)
+
+
+@pytest.mark.parametrize("mask", ["beginMask", "endMask", "shrinkAxisMask", "ellipsisMask", "newAxisMask"])
+def test_strided_slice_ignores_mask_bits_past_its_entries(mask):
+    """As TensorFlow does. LiteRT does too, but for a new axis, where it shifts the input's shape and loses data."""
+    inputs = [Input(np.arange(24, dtype=np.float32).reshape(2, 3, 4)), np.int32([1]), np.int32([2]), np.int32([1])]
+    stray, values = one_operator("STRIDED_SLICE", inputs, Output("float32"), schema.StridedSliceOptionsT(**{mask: 2}))
+    clean, _ = one_operator("STRIDED_SLICE", inputs, Output("float32"), schema.StridedSliceOptionsT())
+    assert_matches_litert(stray, values, oracle=clean if mask == "newAxisMask" else None)

@@ -229,7 +229,7 @@ def test_basic_lstm(dtype, seed):
     ("position", "operand", "message"),
     [
         (2, None, "input 2 is required"),
-        (3, np.zeros((2, 9), "float32"), r"cell gate's weights must have shape \[\d+, \d+\], not \[2, 9\]"),
+        (3, np.zeros((2, 9), "float32"), r"cell gate's weights must have shape \[\d+, \d+\], got \[2, 9\]"),
         (12, None, "input gate's weights and bias go together"),
         (10, np.zeros(1, "float32"), "peepholes go together"),
         (14, np.zeros(1, "int32"), "cell gate's bias must be float32, not int32"),

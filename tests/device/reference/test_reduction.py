@@ -18,7 +18,7 @@ def shape_and_axes(rng, sizes=(1, 2, 3, 7, 17)):
     cases(
         {
             "MEAN SUM REDUCE_MAX REDUCE_MIN": "float32 uint8 int8 int16 int32 int64",
-            "REDUCE_ALL REDUCE_ANY": "bool",
+            "REDUCE_ALL REDUCE_ANY REDUCE_MAX REDUCE_MIN REDUCE_PROD SUM": "bool",
         }
     ),
 )

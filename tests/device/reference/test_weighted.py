@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from support.layers import FORMS, Form
-from support.litert import Constant, Input, Output, Quantization, assert_operator_matches, schema
+from support.litert import Constant, Input, Output, Quantization, assert_operator_matches, random_array, schema
 
 STRIDES = {"strideH": 1, "strideW": 1}
 OPTIONS = {
@@ -48,3 +48,12 @@ def test_hybrid_inputs_round_as_litert_rounds_them(asymmetric):
     inputs = [Input(rows.astype(np.float32)), Constant(np.eye(21, dtype=np.int8), Quantization(1))]
     options = schema.FullyConnectedOptionsT(asymmetricQuantizeInputs=asymmetric)
     assert_operator_matches("FULLY_CONNECTED", inputs, Output("float32"), options, tolerance=0)
+
+
+@pytest.mark.parametrize("name", ["CONV_2D", "DEPTHWISE_CONV_2D"])
+def test_a_zero_point_on_a_hybrid_filter_is_ignored_as_in_litert(name):
+    rng = np.random.default_rng(0)
+    shape = (4 if name == "CONV_2D" else 1, 1, 1, 4)
+    scaling = Quantization([0.1] * 4, [9] * 4, 3) if name == "DEPTHWISE_CONV_2D" else Quantization(0.1, 9)
+    inputs = [Input(random_array(rng, "float32", (1, 2, 3, 4))), Constant(random_array(rng, "int8", shape), scaling)]
+    assert_operator_matches(name, [*inputs, np.zeros(4, np.float32)], Output("float32"), OPTIONS[name])
