@@ -50,3 +50,6 @@ class Driver:
 @functools.cache
 def load_driver(content: bytes) -> Driver:
     return Driver(content)
+
+
+os.register_at_fork(after_in_child=load_driver.cache_clear)  # a child has none of the crew's threads

@@ -105,8 +105,11 @@ def prepare(recipe: Recipe, devices: Sequence[Device], may_compile: bool = True)
     )
 
     steps = [] if specs is None else [(step, step_model(specialised, step)) for step in plan.steps]
-    if not may_compile and any(worth_compiling(part, recipe.options) for _, part in steps):
-        raise NeedsCompiler
+    options = recipe.options
+    if any(worth_compiling(part, options) for _, part in steps):
+        if not may_compile:
+            raise NeedsCompiler
+        options = evolve(options, compile="always")  # or its small steps would take longer than its large ones
     by_name = {device.name: device for device in devices}
     outputs = _describe(main, main.outputs)
     if parameters or not all(declared.tensors[index].is_static for index in declared.inputs):
@@ -119,7 +122,7 @@ def prepare(recipe: Recipe, devices: Sequence[Device], may_compile: bool = True)
         omittable=_omittable(model),
         plan=plan,
         specs=specs,
-        steps=tuple(_compile(step, part, by_name[step.device], recipe.options) for step, part in steps),
+        steps=tuple(_compile(step, part, by_name[step.device], options) for step, part in steps),
         sources=main.sources,
         results=main.results,
         constants={index: main.tensors[index].value for index in main.results if main.tensors[index].is_constant},
