@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from ..planning import Placement
+from ..planning.partitioner import VARIABLES
 from ..reports import Report
 from ..reports.explanation import note
 from ..reports.summaries import comparison_table, fix_table, index_runs, memory_table
@@ -17,7 +18,8 @@ def print_report(report: Report, operations: bool = True) -> None:
     if operations:
         say()
         headings = [">#", "Type", "=Device", ">Modelled", *[">Measured"] * bool(report.measured), "=Bound", "Note"]
-        print_table(headings, (list(_cells(report, placement)) for placement in plan.operations if placement.device))
+        shown = (one for one in plan.operations if one.device and one.refusal != VARIABLES)
+        print_table(headings, (list(_cells(report, placement)) for placement in shown))
     say()
     print_table(
         [">Step", "=Device", "Operations", ">Bytes in", ">Bytes out", ">Modelled"],
@@ -32,6 +34,8 @@ def print_report(report: Report, operations: bool = True) -> None:
             for at, step in enumerate(plan.steps)
         ),
     )
+    if on_variables := [one.index for one in plan.operations if one.refusal == VARIABLES]:
+        explain(f"Operations on variables ({index_runs(on_variables)}) take no time: the host keeps the state.")
     _print_fixes(report, "Refusals, by the time that fixing each would save")
     if report.memory:
         say()

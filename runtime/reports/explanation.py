@@ -13,7 +13,7 @@ from ...device.npu import NpuDevice, Profile
 from ...protocol.graph import Model, Subgraph, Tensor
 from ..planning import CPU, Placement, Plan, Strategy
 from ..planning.fixes import Fix, rank_fixes
-from ..planning.partitioner import NOT_WORTH_IT, plan_workload
+from ..planning.partitioner import NOT_WORTH_IT, VARIABLES, plan_workload
 from ..planning.search import search
 from ..planning.workload import Group, Workload
 
@@ -87,7 +87,8 @@ class Report:
 
     def counts(self) -> dict[str, int]:
         """How many operations met each fate."""
-        fates: dict[str, int] = dict.fromkeys(("on an NPU", "refused", NOT_WORTH_IT, "on the CPU", "folded"), 0)
+        titles = ("on an NPU", "refused", NOT_WORTH_IT, "on the CPU", "on variables", "folded")
+        fates: dict[str, int] = dict.fromkeys(titles, 0)
         for placement in self.plan.operations:
             fates[fate(placement)] += 1
         return fates
@@ -108,6 +109,8 @@ class Report:
 def fate(placement: Placement) -> str:
     if placement.device != CPU:
         return "folded" if placement.device is None else "on an NPU"
+    if placement.refusal == VARIABLES:
+        return "on variables"
     return "refused" if placement.refusal else NOT_WORTH_IT if placement.supported else "on the CPU"
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from nnloop.device.npu import BUILTIN_PROFILES, resolve_devices
+from nnloop.protocol import Model
 from nnloop.runtime.cli.plan_table import print_report
 from nnloop.runtime.reports import explain, render_html
 from support.commands import nnloop
@@ -139,3 +140,20 @@ def test_measured_times_stand_beside_the_modelled_ones(capsys):
     print_report(report)
     for text in (Page(render_html([report])).text, capsys.readouterr().out):
         assert "Measured" in text and "7.77 ms" in text and "33.3 us" in text
+
+
+def test_operations_on_variables_cost_nothing_and_are_not_shown_as_refusals(monkeypatch, capsys):
+    monkeypatch.setenv("COLUMNS", "80")
+    graph, shape = Graph(), (1, 64, 64, 16)
+    handle = graph.apply("VAR_HANDLE", [], graph.tensor("resource"), schema.VarHandleOptionsT("", "total"))
+    state = graph.apply("READ_VARIABLE", [handle], Output("int8", UNIT, shape))
+    graph.outputs = [graph.apply("ADD", [state, Input(np.zeros(shape, np.int8), UNIT)], Output("int8", UNIT, shape))]
+    graph.apply("ASSIGN_VARIABLE", [handle, *graph.outputs], [])
+    report = explain(Model.from_tflite(tflite_file(graph)), resolve_devices(), "greedy")
+    npu, host = report.plan.steps
+    assert (npu.operations, host.operations) == ((2,), (0, 1, 3))
+    assert (host.modelled_us, host.input_bytes, host.output_bytes, host.after) == (0, 0, 0, ())
+    print_report(report)
+    shown = capsys.readouterr().out
+    assert "Operations on variables (0-1, 3) take no time" in shown
+    assert "refused" not in shown
