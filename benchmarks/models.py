@@ -72,7 +72,7 @@ def measure(name, sandboxes, arguments):
     us = interleaved(rivals, arguments.seconds, settle=arguments.threads > 1)
     for each in models.values():
         each.release()
-    quantised = "int" in ZOO[name]["quantisation"] if name in ZOO else inputs[0].dtype.kind != "f"
+    quantised = "int" in ZOO[name]["quantisation"] if name in ZOO else inputs[0].dtype.itemsize < 4
     return Row(path.stem, quantised, us)
 
 

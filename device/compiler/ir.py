@@ -272,6 +272,11 @@ class Pointer:
     def store(self, value: Value) -> None:
         self.base.code.line(f"store {value}, {self.address}, align 1")
 
+    def prefetch(self) -> None:
+        """Into L2. Any address is safe."""
+        code = self.base.code
+        code.call(VOID, "llvm.prefetch.p0", self.address, *(code.constant(I32, flag) for flag in (0, 2, 1)))
+
     def gather(self, indexes: Value) -> Value:
         """One element for each lane of `indexes`."""
         code, lanes = self.base.code, indexes.type.lanes

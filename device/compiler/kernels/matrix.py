@@ -16,7 +16,7 @@ from attrs import evolve, frozen
 from ....protocol.graph import Array, Shape
 from ..ir import BIT, F32, I32, Index, Pointer, Value
 from ..kernel import Kernel
-from ..tiles import Grid, advance, box, locate, store_tile
+from ..tiles import Grid, advance, box, ceil_div, locate, store_tile
 from ..views import coalesced_shape
 from .channels import ChannelConstants
 from .matrix_tiles import L1_SHARE, Runs, choose_tile
@@ -109,7 +109,7 @@ class _Generator:
             per_lane = self.constants.of_block(block)
             source = locate(kernel, self.corners, origin)
             sums = [lanes(self.bias, self.bias.dtype) for lanes in per_lane] * count
-            sums = self._sum_runs(sums, source, *self._weights(origin, block))
+            sums = self._sum_runs(sums, source, *self._weights(origin, block), self._prefetch_distance(tile))
             if len(self.parts) > 1:
                 sums = self._sum_outliers(sums, source, block)
             for vector, lanes in enumerate(per_lane):  # a vector at a time, so that few constants are live
@@ -143,6 +143,13 @@ class _Generator:
                 with code.loop(start, (start + chunk).minimum(last)) as tile:
                     yield tile.index, block.index
 
+    def _prefetch_distance(self, tile: Index) -> Index | None:
+        """Words from a step's weights to a line of the next block's. Successive tiles take its lines in turn."""
+        if not self.parts or self.parts[0].nbytes <= L1_SHARE or self.grid.size < 2:
+            return None
+        step_words = self.parts[0][0, 0].size
+        return self.parts[0][0].size + tile % ceil_div(step_words, 16) * 16
+
     def _weights(self, origin: Sequence[Index], block: Index) -> tuple[Pointer, int]:
         """Where the block's weights start, and the words from one step's to the next."""
         if self.parts:
@@ -172,7 +179,9 @@ class _Generator:
                 result.append(word.multiply_add(factor, total) if self.is_float else vectors.dot(total, word, factor))
         return result
 
-    def _sum_runs(self, sums: list[Value], source: Pointer, weights: Pointer, step_words: int) -> list[Value]:
+    def _sum_runs(
+        self, sums: list[Value], source: Pointer, weights: Pointer, step_words: int, ahead: Index | None
+    ) -> list[Value]:
         runs = self.runs
         axes = [*zip(runs.counts, runs.strides, strict=True), (runs.steps_each, runs.depth)]
         # Short inner axes are unrolled, and the rest become loops.
@@ -186,6 +195,8 @@ class _Generator:
                 source = advance(source, [index], [stride])
                 weights += index * (step_words * math.prod(size for size, _ in axes[level + 1 :]))
             for step, offset in enumerate(runs.offsets[:unrolled]):
+                if ahead is not None:
+                    (weights + ahead + step * step_words).prefetch()
                 sums = self._step(sums, source + offset, weights + step * step_words)
             for loop in loops:
                 loop.values = sums
