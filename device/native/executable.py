@@ -16,6 +16,7 @@ from .driver import load_driver
 from .linking import Library
 from .memory import allocate
 from .program import NativeProgram, Port
+from .sharing import Sharing
 
 _MOST_BATCH_BYTES = 8 << 20
 """Arenas are kept for the next run, so a batch must not need many large ones."""
@@ -81,13 +82,13 @@ class NativeExecutable(Executable):
         self._kernels = [addresses[call.kernel] for call in program.calls]
         self._max_threads = max((call.max_pieces for call in program.calls), default=1)
         self._has_direct = any(port.operands for port in program.results)
+        self._sharing = Sharing()
         self._idle: list[_Arena] = []
 
     def run(self, inputs: Sequence[Array | None], control: RunControl) -> Outcome:
         driver = self._driver
-        threads = control.threads
-        if threads > self._max_threads:
-            threads = self._max_threads
+        may_share = control.threads > 1 and self._max_threads > 1
+        threads = min(control.threads, self._max_threads) if may_share and not self._sharing.runs_alone else 1
         if threads > driver.seats:
             driver.hire(threads)
         arena = self._take_arena()
@@ -101,6 +102,8 @@ class NativeExecutable(Executable):
                 outcome = self._run_stamped(arena, control, threads, control.spans)
             if outcome < 0:
                 raise self._failure(outcome)
+            if may_share:
+                (self._sharing.ran_shared if threads > 1 else self._sharing.ran_alone)(outcome)
             results = [result.copy() for result in arena.results]
             for position, array in direct:
                 results.insert(position, array)

@@ -72,7 +72,9 @@ class _Generator:
         may_widen = not self.is_float and task.filter is not None and self.corners.strides[2] > 0
         self.tile = tile = choose_tile(kernel.vectors, self.corners, channels, runs, may_widen, task.filter is not None)
         self.columns, self.runs = tile.columns, tile.runs
-        self.grid = Grid(pixels, (1, tile.rows, tile.across * self.columns.merged))
+        # Threads share the pixels of each batch that has a filter of its own, as they do in the kernels around it.
+        self.filters = len(task.filter) if task.filter is not None and task.filter.ndim > 4 else 1
+        self.grid = Grid((pixels[0] // self.filters, *pixels[1:]), (1, tile.rows, tile.across * self.columns.merged))
         self.pixels = box(1, tile.rows, tile.across) * (1, 1, self.columns.merged)
         self.constants = ChannelConstants(kernel, self.columns)
 
@@ -102,10 +104,11 @@ class _Generator:
 
     def emit(self) -> None:
         kernel, columns = self.kernel, self.columns
-        count = len(self.pixels)
-        kernel.instructions = self.grid.size * columns.blocks * count * columns.vectors * (2 * self.runs.steps + 10)
-        with self._tiles_and_blocks() as (tile, block):
+        count, tiles = len(self.pixels), self.filters * self.grid.size
+        kernel.instructions = tiles * columns.blocks * count * columns.vectors * (2 * self.runs.steps + 10)
+        with kernel.code.loop(0, self.filters) as filter, self._tiles_and_blocks() as (tile, block):
             origin = self.grid.origin(tile)
+            origin[0] += filter.index
             per_lane = self.constants.of_block(block)
             source = locate(kernel, self.corners, origin)
             sums = [lanes(self.bias, self.bias.dtype) for lanes in per_lane] * count
@@ -124,8 +127,12 @@ class _Generator:
         kernel, code, tiles, blocks = self.kernel, self.kernel.code, self.grid.size, self.columns.blocks
         weight_bytes = 4 * self.runs.steps * self.columns.numbers.size
         image, output = self.task.inputs[0], self.task.output
-        image_bytes = image.size * image.dtype.itemsize
-        share_blocks = blocks > tiles if tiles < 4 else blocks > 3 and weight_bytes > 2 * (image_bytes + output.size)
+        image_bytes = image.size * image.dtype.itemsize // self.filters
+        share_blocks = (
+            blocks > tiles
+            if tiles < 4
+            else blocks > 3 and weight_bytes > 2 * (image_bytes + output.size // self.filters)
+        )
         kernel.work = blocks if share_blocks else tiles
         first_block, last_block = (kernel.begin, kernel.end) if share_blocks else (0, blocks)
         first, last = (0, tiles) if share_blocks else (kernel.begin, kernel.end)
@@ -154,7 +161,7 @@ class _Generator:
         """Where the block's weights start, and the words from one step's to the next."""
         if self.parts:
             packed = self.parts[0]
-            if len(packed) > self.columns.blocks:
+            if self.filters > 1:
                 block += origin[0] * self.columns.blocks
             return self.kernel.table(packed).cast(self.word) + block * packed[0].size, packed[0, 0].size
         weights = self.task.inputs[1]

@@ -11,6 +11,7 @@ from nnloop.device import CompileOptions, RunControl, Spans
 from nnloop.device.compiler import compile_graph
 from nnloop.device.lowering import evaluate, specialize
 from nnloop.device.native import NativeExecutable, host_isas
+from nnloop.device.native.sharing import Sharing
 from nnloop.protocol import ModelBuilder, NNLoopError, Quantization
 from nnloop.protocol.graph import Activation
 from nnloop.protocol.operations import binary, convolution, lookup, movement, reduction, unary
@@ -198,3 +199,17 @@ def test_large_results_are_written_in_place_and_still_belong_to_the_caller():
     kept = [array.copy() for array in first]
     executable.run([-network.inputs[0]], RunControl())
     assert all((a == b).all() for a, b in zip(first, kept, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("alone_us", "shared_us", "share_of_runs"), [(100, 60, 0.99), (100, 150, 0.02), (900, 1500, 1)]
+)
+def test_a_short_program_stops_sharing_while_that_is_slower(alone_us, shared_us, share_of_runs):
+    sharing, shared = Sharing(), 0
+    for _ in range(1000):
+        if sharing.runs_alone:
+            sharing.ran_alone(1000 * alone_us)
+        else:
+            sharing.ran_shared(1000 * shared_us)
+            shared += 1
+    assert shared / 1000 == pytest.approx(share_of_runs, abs=0.01)
