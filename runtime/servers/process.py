@@ -46,6 +46,7 @@ async def serve_until_signalled(
                 with recording(sandbox, trace):
                     async with open_server(sandbox, models=models, **server_options) as server:
                         gc.freeze()  # a full collection would otherwise walk every module, between two requests
+                        gc.set_threshold(10_000)  # and each batch of requests would set off a young one
                         print("".join(f"listening on {address}\n" for address in server.addresses), end="", flush=True)
                         serving.set()
                         await stop.wait()
