@@ -28,6 +28,10 @@ from support.serving import LOOPBACK, server_process
 SANDBOX = {"devices": ["cpu"], "threads": 1}
 
 
+def server_flags():
+    return [f"--devices={','.join(SANDBOX['devices'])}", "--threads=1"]
+
+
 class Stopwatch:
     """Iterate over it to time each turn of the loop."""
 
@@ -72,13 +76,13 @@ def blocking_door(watches):
 
 
 def socket_door(watches):
-    with server_process("--devices=cpu", "--threads=1") as server:
+    with server_process(*server_flags()) as server:
         trio.run(time_awaited, connect(server.addresses[0]), watches)
 
 
 def http_door(watches):
     arguments = [f"--model={name}={zoo_path(MODELS[name])}" for name in watches]
-    arguments += ["--devices=cpu", "--threads=1", "--listen", LOOPBACK, "--http=127.0.0.1:0"]
+    arguments += [*server_flags(), "--listen", LOOPBACK, "--http=127.0.0.1:0"]
     with server_process(*arguments, listeners=2) as server:
         for name, watch in watches.items():
             connection = load.Connection(http_target(server.addresses[1], Column(name, 1)))
@@ -113,7 +117,10 @@ def main():
     parser.add_argument("--door", action="append", choices=DOORS, help="repeatable; default: all")
     parser.add_argument("--column", action="append", choices=MODELS, help="repeatable; default: both")
     parser.add_argument("--seconds", type=float, default=3.0, help="for each measurement")
+    parser.add_argument("--devices", default="cpu")
+    parser.add_argument("--large", default=MODELS["large"], help="the zoo model for the second column")
     arguments = parser.parse_args()
+    SANDBOX["devices"], MODELS["large"] = arguments.devices.split(","), arguments.large
     has_ray = importlib.util.find_spec("ray") and is_isolated()
     names, medians = arguments.column or list(MODELS), {}
     for door in ["trio", *(door for door in arguments.door or DOORS if door != "trio")]:

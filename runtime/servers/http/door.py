@@ -5,16 +5,14 @@ and can be dropped when they stall.
 """
 
 import logging
+import math
 import socket
 import ssl
 from typing import Any
 
 import trio
-from hypercorn.app_wrappers import ASGIWrapper
 from hypercorn.config import Config
-from hypercorn.trio.tcp_server import TCPServer
 from hypercorn.trio.worker_context import WorkerContext
-from hypercorn.typing import ConnectionState
 
 from ....protocol.status import NNLoopError
 from ...sandbox import Owner
@@ -23,6 +21,7 @@ from ..service import Service
 from .exchange import ClientGone, Exchange
 from .routes import Routes
 from .stream import ImpatientStream
+from .worker import serve_connection
 
 _log = logging.getLogger("nnloop.server")
 
@@ -57,8 +56,10 @@ class HttpDoor:
         self._tasks.start_soon(self._serve, stream, self._service.connection_refusal())
 
     def end(self) -> None:
-        for owner in self._connections.values():
+        for stream, owner in self._connections.items():
             owner.close()
+            if stream.lifetime.deadline < math.inf:  # it is idle
+                stream.close()
         self._tasks.start_soon(self._context.terminated.set)
 
     def close(self) -> None:
@@ -83,8 +84,7 @@ class HttpDoor:
 
         outer: Any = trio.SSLStream(stream, self._tls, server_side=True, https_compatible=True) if self._tls else stream
         try:
-            with stream.lifetime:
-                await TCPServer(ASGIWrapper(application), self._config, self._context, ConnectionState({}), outer)
+            await serve_connection(application, self._config, self._context, outer, stream.lifetime)
         except Exception:
             _log.exception("an HTTP connection failed")
         finally:

@@ -20,7 +20,7 @@ class ImpatientStream(trio.abc.Stream):
         self.socket = sock
         self._patience = patience
         self.lifetime = trio.CancelScope()
-        """Cancelled when either side closes. Hypercorn would otherwise sit out its idle timer."""
+        """Cancelled when either side closes, or the connection has been idle for too long."""
 
     async def send_all(self, data: bytes | bytearray | memoryview) -> None:
         rest, deadline, left_then = memoryview(data), 0.0, None
