@@ -127,7 +127,7 @@ class NativeExecutable(Executable):
                 for arena, code in zip(arenas, codes, strict=True)
             ]
         finally:
-            self._idle += arenas
+            self._idle += reversed(arenas)  # so that next time each comes to the same core, whose cache holds it
 
     def _take_arena(self) -> _Arena:
         try:

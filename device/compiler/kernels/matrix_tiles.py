@@ -79,7 +79,7 @@ def choose_tile(vectors: Vectors, corners: View, channels: int, runs: Runs, may_
                     pixels = rows * across
                     loads = pixels * (merged if blended else 1) + count
                     # The last two bounds are the latency of a multiply, and weights that come from L2.
-                    step = max(pixels * count / 2, loads * 0.55, 4, 0 if in_l1 else 2.5 * count)
+                    step = max(pixels * count / 2, loads * 0.55, 4, 0 if in_l1 else (2.5 if pixels > 1 else 1) * count)
                     step += 0.3 + 0.1 * pixels * blends
                     stores = pixels * ceil_div(count, 4) * (1 if columns.blocks > 1 else 0.5)
                     tiles = ceil_div(height, rows) * ceil_div(width, across * merged) * columns.blocks
