@@ -9,7 +9,7 @@ from support.commands import colour_classifier
 from support.manual import python_blocks
 
 ROOT = Path(__file__).parents[2]
-BLOCKS = python_blocks("python-api.md")
+BLOCKS = python_blocks("python-api.md") + python_blocks("../README.md")
 
 
 @pytest.fixture(autouse=True)
