@@ -112,9 +112,6 @@ class Value:
     def __rshift__(self, other: Any) -> Value:
         return self._binary("ashr", "", other, 0)
 
-    def shift_right_unsigned(self, other: Any) -> Value:
-        return self._binary("lshr", "", other, 0)
-
     __radd__ = __add__
     __rmul__ = __mul__
 
@@ -220,7 +217,7 @@ class Value:
         return self.shuffle(range(2 * self.type.lanes), other)
 
     def opaque(self) -> Value:
-        """The same value, whose making LLVM will not merge with its uses."""
+        """The same value with every lane defined, whose making LLVM will not merge with its uses."""
         return self.code.emit(self.type, f"freeze {self}")
 
     def splat(self, lanes: int) -> Value:

@@ -167,5 +167,5 @@ def _translator(table: Array) -> Callable[[Lanes], Lanes]:
 
 def look_up(kernel: Kernel, table: View, indexes: Value) -> Value:
     """Each lane's entry, in a table whose length is a power of two. Indexes wrap, so spare lanes are harmless."""
-    entries = kernel.pointer(table).gather(indexes & table.size - 1)
+    entries = kernel.pointer(table).gather(indexes.opaque() & table.size - 1)
     return entries.convert(lane_type(table.dtype), unsigned=table.dtype.kind == "u")

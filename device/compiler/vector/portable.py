@@ -66,4 +66,4 @@ class Portable:
 
     def look_up_bytes(self, table: Pointer, indexes: Value) -> Value:
         """Each byte's entry in a table of 256."""
-        return table.gather(indexes.convert(I32, unsigned=True))
+        return table.gather(indexes.opaque().convert(I32, unsigned=True))
