@@ -21,8 +21,8 @@ from ..contract import Device
 
 RUN = struct.Struct("=qqd?Bd")
 """Step, threads, loop timeout, whether to time layers, fault, the fault's seconds."""
-RAN = struct.Struct("=qq")
-"""Nanoseconds on the device, and the length of any pickle that follows: the error, or the layers' times."""
+RAN = struct.Struct("=qq?")
+"""Nanoseconds on the device, the bytes that follow, and whether they are a pickled error or the layers' times."""
 
 _ALIGNMENT = 64
 

@@ -3,6 +3,7 @@
 It loads steps on a thread apart, so that preparing one model never holds up another's runs.
 """
 
+import marshal
 import os
 import pickle
 import signal
@@ -41,11 +42,11 @@ class _Service:
             try:
                 if fault:
                     _suffer(Fault(fault), seconds)
-                on_device, extra = self._run(step), None if control.spans is None else control.spans.parts
+                on_device, failed = self._run(step), False
+                extra = b"" if control.spans is None else marshal.dumps(control.spans.parts)
             except Exception as error:
-                on_device, extra = 0, as_failure(error)
-            pickled = b"" if extra is None else pickle.dumps(extra)
-            self._runs.sendall(RAN.pack(on_device, len(pickled)) + pickled)
+                on_device, failed, extra = 0, True, pickle.dumps(as_failure(error))
+            self._runs.sendall(RAN.pack(on_device, len(extra), failed) + extra)
 
     def _run(self, step: int) -> int:
         executable, inputs, outputs = self._steps[step]

@@ -1,13 +1,13 @@
 """An NPU's actor: one lane, whose steps run in the driver service's process."""
 
 import itertools
+import marshal
 import os
 import pickle
 import time
 import weakref
 from collections import deque
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from ...device import Device, Executable, RunControl
 from ...device.contract import CustomFunction
@@ -100,14 +100,14 @@ class _RemoteExecutable(Executable):
             view[...] = value
         fault = self._faults.popleft() if self._faults else _NO_FAULT
         message = RUN.pack(self._step, control.threads, control.loop_timeout, control.spans is not None, *fault)
-        on_device, extra = self._exchange(service, message)
-        if isinstance(extra, NNLoopError):
-            raise extra
-        if extra and control.spans is not None:
-            control.spans.parts += extra
+        on_device, failed, extra = self._exchange(service, message)
+        if failed:
+            raise pickle.loads(extra)
+        if control.spans is not None:
+            control.spans.parts += marshal.loads(extra)
         return [view.copy() for view in self._outputs], on_device
 
-    def _exchange(self, service: Service, message: bytes) -> tuple[int, list[Any] | NNLoopError | None]:
+    def _exchange(self, service: Service, message: bytes) -> tuple[int, bool, bytearray]:
         descriptor = service.runs.fileno()
         service.due = time.monotonic() + self._patience
         try:
@@ -118,7 +118,8 @@ class _RemoteExecutable(Executable):
                     raise EOFError
                 reply += piece
             service.has_served = True
-            return RAN.unpack_from(reply)[0], pickle.loads(reply[RAN.size :]) if len(reply) > RAN.size else None
+            on_device, _, failed = RAN.unpack_from(reply)
+            return on_device, failed, reply[RAN.size :]
         except (OSError, EOFError):
             raise self._unavailable(self._supervisor.lose(service)) from None
         except BaseException:  # interrupted: the reply would be taken for the next step's

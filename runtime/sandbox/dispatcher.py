@@ -333,7 +333,15 @@ def _announce_outputs(request: Request, tensors: tuple[int, ...]) -> None:
 
 def _step_run(job: Job) -> StepRun:
     worker, end_ns = (job.process_id, job.thread_id), job.end_ns + job.paced_ns
-    return StepRun(job.step.index, job.step.actor.name, *worker, job.queued_ns, job.start_ns, end_ns, job.spans or ())
+    return StepRun(
+        job.step.index,
+        job.step.actor.name,
+        *worker,
+        job.queued_ns,
+        job.start_ns,
+        end_ns,
+        () if job.spans is None else job.spans,
+    )
 
 
 def _record(request: Request, recorder: Recorder, structure: Structure, outcome: Result | NNLoopError) -> None:

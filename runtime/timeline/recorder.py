@@ -21,14 +21,17 @@ class Recorder:
         self._room = capacity
         self._dropped = 0
         self._inferences: deque[Inference] = deque()
+        self._sizes: deque[int] = deque()
         self._lock = threading.Lock()
 
     def add(self, inference: Inference) -> None:
         with self._lock:
             self._inferences.append(inference)
-            self._room -= _events(inference)
+            self._sizes.append(size := _events(inference))
+            self._room -= size
             while self._room < 0:
-                self._room += _events(self._inferences.popleft())
+                self._inferences.popleft()
+                self._room += self._sizes.popleft()
                 self._dropped += 1
 
     def timeline(self) -> Timeline:
