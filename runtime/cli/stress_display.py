@@ -12,10 +12,6 @@ _LOG_SECONDS = 10
 """How often progress is a line of its own, where there is no terminal to redraw."""
 
 
-def _time(microseconds: float | None) -> str:
-    return "-" if microseconds is None else duration(microseconds)
-
-
 @contextmanager
 def live_progress(scenario: Scenario) -> Iterator[Callable[[Sample], None]]:
     logged = 0.0
@@ -24,7 +20,7 @@ def live_progress(scenario: Scenario) -> Iterator[Callable[[Sample], None]]:
 
         def show(sample: Sample) -> None:
             nonlocal logged
-            line = f"{sample.sent:,} sent, {sample.throughput:,.0f}/s, p99 {_time(sample.p99_us)}"
+            line = f"{sample.sent:,} sent, {sample.throughput:,.0f}/s, p99 {duration(sample.p99_us)}"
             line += f", {sample.failures:,} FAILED" * bool(sample.failures)
             shares = (sample.sent / (scenario.requests or 1e99), sample.seconds / (scenario.seconds or 1e99))
             bar.update(task, description=line, completed=max(shares))
@@ -36,7 +32,7 @@ def live_progress(scenario: Scenario) -> Iterator[Callable[[Sample], None]]:
 
 
 def _latency_row(name: str, latency: Percentiles) -> list[str]:
-    return [name, f"{latency['count']:,}", *(_time(latency[column]) for column in _COLUMNS)]
+    return [name, f"{latency['count']:,}", *(duration(latency[column]) for column in _COLUMNS)]
 
 
 def _print_memory(samples: list[Sample]) -> None:
@@ -67,7 +63,7 @@ def print_stress_report(report: Report) -> None:
     say()
     rows = []
     for name, use in report.devices.items():
-        queued = (_time(use["queued_us"][column]) for column in ("p50", "p99"))
+        queued = (duration(use["queued_us"][column]) for column in ("p50", "p99"))
         rows.append([name, f"{use['steps']:,}", f"{use['busy']:.0%}", *queued, f"{use['fallbacks']:,}"])
     print_table(["Device", ">Steps", ">Busy", ">Queued p50", ">Queued p99", ">Taken over"], rows)
     say()

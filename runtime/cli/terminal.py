@@ -76,7 +76,9 @@ def waiting(activity: str) -> Status:
     return console(stderr=True).status(Text(activity))
 
 
-def duration(microseconds: float) -> str:
+def duration(microseconds: float | None) -> str:
+    if microseconds is None:
+        return "-"
     if microseconds < 1000:
         return f"{microseconds:.1f} us" if microseconds < 100 else f"{microseconds:.0f} us"
     return f"{microseconds / 1e3:.2f} ms" if microseconds < 1e6 else f"{microseconds / 1e6:.2f} s"

@@ -25,12 +25,8 @@ def index_runs(indexes: Sequence[int]) -> str:
     return f"{shown} and {rest} more" if rest else shown
 
 
-def _time(microseconds: float | None) -> str:
-    return "-" if microseconds is None else duration(microseconds)
-
-
 def fix_table(report: Report) -> Table:
-    rows = [[_time(fix.saves_us), fix.type, str(fix.refusal), index_runs(fix.operations)] for fix in report.fixes]
+    rows = [[duration(fix.saves_us), fix.type, str(fix.refusal), index_runs(fix.operations)] for fix in report.fixes]
     return [">Saves", "=Type", "Rule: actual, allowed", "Operations"], rows
 
 
@@ -44,7 +40,7 @@ def memory_table(report: Report) -> Table:
 def comparison_table(reports: Sequence[Report]) -> Table:
     def row(report: Report) -> list[str]:
         counts = report.counts()
-        times = _time(report.plan.modelled_us), _time(report.cpu_us)
+        times = duration(report.plan.modelled_us), duration(report.cpu_us)
         amounts = report.partitions, counts["on an NPU"], counts["refused"]
         return [report.title, *times, *map(str, amounts), "yes" if report.fits else "no"]
 
