@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 import numpy as np
-from attrs import evolve, frozen
+from attrs import asdict, evolve, frozen
 
 from ...device import Refusal
 from ...protocol.graph import Node, Tensor
@@ -28,8 +28,12 @@ class Fix:
     """None where it cannot be estimated."""
 
     def to_json(self) -> dict[str, Any]:
-        refusal = {"rule": self.refusal.rule, "actual": self.refusal.actual, "allowed": self.refusal.allowed}
-        return {"type": self.type, **refusal, "operations": list(self.operations), "saves_us": self.saves_us}
+        return {
+            "type": self.type,
+            **asdict(self.refusal),
+            "operations": list(self.operations),
+            "saves_us": self.saves_us,
+        }
 
 
 def rank_fixes(work: Workload, strategy: Strategy, limit: int | None) -> list[Fix]:

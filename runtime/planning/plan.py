@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from attrs import frozen
+from attrs import asdict, frozen
 
 from ...device import Cost, Refusal
 
@@ -62,7 +62,7 @@ class Placement:
             "device": self.device,
             "supported": self.supported,
             "reason": self.reason,
-            "refusal": refusal and {"rule": refusal.rule, "actual": refusal.actual, "allowed": refusal.allowed},
+            "refusal": refusal and asdict(refusal),
             "modelled_us": cost.microseconds if cost else 0.0,
             "bound": cost.bound if cost else None,
             "padding_waste": cost.padding_waste if cost else 0.0,
