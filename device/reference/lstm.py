@@ -10,6 +10,7 @@ from ...protocol.graph import Array, Node
 from ...protocol.graph.quantized import rescale, rounding_shift
 from ...protocol.operations.lstm import BasicLstm, Lstm, LstmOperands, UnidirectionalSequenceLstm
 from . import fixed_point
+from .binary import truncating_divide
 from .fixed_point import multiply, saturate
 from .recurrent import Product, activate, integer_product, real_product, real_weights, sigmoid, through_time
 from .registry import reference
@@ -141,13 +142,10 @@ class _IntegerCell(_Cell):
 
 def _normalised(rows: Array, least_variance: int) -> Array:
     """Each row less its mean and over its deviation, with ten fractional bits. Divisions truncate, as C's do."""
-
-    def divided(values: Array, divisor: int) -> Array:
-        return np.sign(values) * (np.abs(values) // divisor)
-
     count = rows.shape[-1]
-    mean = divided(rows.sum(axis=-1, keepdims=True) << 10, count)
-    variance = divided((rows * rows).sum(axis=-1, keepdims=True) * ((1 << 20) // count) - mean * mean, 1 << 20)
+    mean = truncating_divide(rows.sum(axis=-1, keepdims=True) << 10, count)
+    mean_square = (rows * rows).sum(axis=-1, keepdims=True) * ((1 << 20) // count)
+    variance = truncating_divide(mean_square - mean * mean, 1 << 20)
     return rescale((rows << 10) - mean, *fixed_point.inverse_sqrt(np.where(variance < 1, least_variance, variance)))
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from ...protocol.graph import Array, Node
 from ...protocol.graph.quantized import rescale, round_half_away, split_multiplier
 from ...protocol.operations.weighted import Rounding, Weighted
+from .fixed_point import rescale_wide
 
 Contraction = Callable[[Array, Array], Array]
 """Sums products of data and weights, which share a type. Output channels are the result's last axis."""
@@ -80,5 +81,4 @@ def _requantize(sums: Array, multipliers: Array, rounding: Rounding) -> Array:
     mantissa, exponent = split_multiplier(multipliers)
     if rounding is Rounding.DOUBLE:
         return rescale(sums, mantissa, exponent)
-    narrow = np.minimum((mantissa + (1 << 15)) >> 16, 0x7FFF)
-    return (sums * narrow + (1 << (14 - exponent))) >> (15 - exponent)
+    return rescale_wide(sums, mantissa, exponent)
