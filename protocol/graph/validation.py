@@ -2,7 +2,7 @@
 
 import graphlib
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -69,6 +69,14 @@ def check_size(shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
     require(all(size >= UNKNOWN for size in shape), f"shape {list(shape)} has a negative dimension")
     nbytes = math.prod(max(size, 1) for size in shape) * dtype.itemsize
     limits.within(nbytes, limits.MAX_TENSOR_BYTES, "the size in bytes")
+
+
+def callees_first(calls: Mapping[int, Iterable[int]]) -> list[int]:
+    """Order subgraphs so that each follows those that it calls, or refuse a cycle."""
+    try:
+        return list(graphlib.TopologicalSorter(calls).static_order())
+    except graphlib.CycleError as error:
+        raise invalid(f"subgraphs {error.args[1]} call one another in a cycle") from None
 
 
 def _check_subgraph(subgraph: Subgraph) -> None:
@@ -139,9 +147,6 @@ def _check_calls(model: Model) -> None:
                     require(callee in calls, f"it calls subgraph {callee}, but there are {len(calls)} subgraphs")
                 calls[number].add(callee)
     depths: dict[int, int] = {}
-    try:
-        for number in graphlib.TopologicalSorter(calls).static_order():
-            depths[number] = max((depths[callee] + 1 for callee in calls[number]), default=0)
-    except graphlib.CycleError as error:
-        raise invalid(f"subgraphs {error.args[1]} call one another in a cycle") from None
+    for number in callees_first(calls):
+        depths[number] = max((depths[callee] + 1 for callee in calls[number]), default=0)
     limits.within(max(depths.values()), MAX_NESTING, "the nesting of subgraphs")

@@ -7,13 +7,13 @@ import numpy as np
 import tflite
 from attrs import evolve
 
-from ...graph import OMITTED, Model, Operation, Signature, Tensor
+from ...graph import OMITTED, Model, Operation, Signature
 from ...graph.validation import validate
 from ...limits import MAX_OPERATIONS, MAX_SUBGRAPHS, MAX_TENSORS, within
 from ...status import NNLoopError, invalid, require
 from .file import File, decoding, indexes
 from .registry import ANY_CUSTOM, BUILTINS, CUSTOMS, REWRITES, Entry
-from .source import ModelDraft, SourceOperator, SubgraphDraft
+from .source import ModelDraft, SourceOperator, SubgraphDraft, unshaped
 from .tensors import DTYPES, TYPE_NAMES, read_tensor
 
 _BUILTIN_NAMES = {code: name for name, code in vars(tflite.BuiltinOperator).items() if name.isupper()}
@@ -23,7 +23,6 @@ _COMPILED_FOR = {"ethos-u": "by Vela for an Ethos-U", "edgetpu-custom-op": "for 
 class _OperatorCode(NamedTuple):
     name: str
     is_custom: bool
-    version: int
 
     @property
     def entry(self) -> Entry | None:
@@ -59,8 +58,8 @@ def _operator_code(file: File, table: Any) -> _OperatorCode:
     # Codes outgrew their first, 8-bit field; older files have only that one.
     code = max(table.BuiltinCode(), table.DeprecatedBuiltinCode())
     if code == tflite.BuiltinOperator.CUSTOM:
-        return _OperatorCode(file.text(table.CustomCode()), True, table.Version())
-    return _OperatorCode(_BUILTIN_NAMES.get(code, f"builtin {code}"), False, table.Version())
+        return _OperatorCode(file.text(table.CustomCode()), True)
+    return _OperatorCode(_BUILTIN_NAMES.get(code, f"builtin {code}"), False)
 
 
 def _operators(file: File, subgraph: Any, codes: list[_OperatorCode]) -> list[tuple[_OperatorCode, Any]]:
@@ -75,7 +74,7 @@ def _refuse_unsupported(operators: list[list[tuple[_OperatorCode, Any]]]) -> Non
     for subgraph, listed in enumerate(operators):
         for index, (code, _) in enumerate(listed):
             if code.name not in (CUSTOMS if code.is_custom else BUILTINS):
-                places[code._replace(version=0)].append(f"{index} of subgraph {subgraph}" if subgraph else str(index))
+                places[code].append(f"{index} of subgraph {subgraph}" if subgraph else str(index))
     for code in places:
         if code.is_custom and code.name in _COMPILED_FOR:
             raise invalid(
@@ -95,7 +94,7 @@ def _subgraph(file: File, table: Any, operators: list[tuple[_OperatorCode, Any]]
     inputs, outputs = (
         indexes(file.numbers(vector), count, "tensor") for vector in (table.InputsAsNumpy(), table.OutputsAsNumpy())
     )
-    draft = SubgraphDraft([], list(inputs), list(outputs), file.text(table.Name()), set(), set())
+    draft = SubgraphDraft([], list(inputs), list(outputs), file.text(table.Name()), set())
     given = set(inputs)
     for index, tensor in enumerate(file.tables(table.Tensors, count)):
         try:
@@ -106,8 +105,6 @@ def _subgraph(file: File, table: Any, operators: list[tuple[_OperatorCode, Any]]
             raise NNLoopError(error.status, f"tensor {index} ({file.text(tensor.Name())!r}): {error.message}") from None
         if tensor.IsVariable():
             draft.variables.add(index)
-        if code == tflite.TensorType.RESOURCE:
-            draft.resources.add(index)
     _settle_roles(draft, given, [file.numbers(operator.OutputsAsNumpy()) for _, operator in operators])
     for index, (code, operator) in enumerate(operators):
         draft.operations.extend(_operations(file, draft, index, code, operator))
@@ -123,7 +120,7 @@ def _settle_roles(draft: SubgraphDraft, inputs: set[int], outputs: list[list[int
         if index not in written and tensor.is_static and tensor.size == 0:
             draft.tensors[index] = evolve(tensor, data=np.zeros(tensor.shape, tensor.dtype))
         elif index in written and not tensor.shape:
-            draft.tensors[index] = Tensor(tensor.dtype, (), tensor.quantization, name=tensor.name, ranked=False)
+            draft.tensors[index] = unshaped(tensor, tensor.name)
 
 
 def _operations(file: File, draft: SubgraphDraft, index: int, code: _OperatorCode, table: Any) -> list[Operation]:
@@ -133,7 +130,7 @@ def _operations(file: File, draft: SubgraphDraft, index: int, code: _OperatorCod
         with decoding("its operands or options"):
             inputs = indexes(file.numbers(table.InputsAsNumpy()), count, "tensor", lowest=OMITTED)
             outputs = indexes(file.numbers(table.OutputsAsNumpy()), count, "tensor")
-            made = entry(SourceOperator(code.name, index, inputs, outputs, draft, code.version, table, file))
+            made = entry(SourceOperator(code.name, index, inputs, outputs, draft, table, file))
     except NNLoopError as error:
         raise NNLoopError(error.status, f"operation {index} ({code.name}): {error.message}") from None
     return [made] if isinstance(made, Operation) else list(made)

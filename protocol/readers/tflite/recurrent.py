@@ -12,15 +12,15 @@ from ...operations.movement import Concatenation
 from ...operations.recurrent import Recurrent, Rnn, Svdf, UnidirectionalSequenceRnn
 from ...status import require
 from .registry import builtin
-from .source import SourceOperator, fused_activation
+from .source import SourceOperator, fused_activation, unshaped
 from .variables import Update
 
 _NONE = 1 << 30
 """A position past every operator's inputs, which therefore reads as omitted."""
 
 
-def _unshaped(source: SourceOperator, like: Tensor) -> int:
-    return source.subgraph.add(Tensor(like.dtype, (), like.quantization, name=f"{like.name}/next", ranked=False))
+def _add_like(source: SourceOperator, like: Tensor) -> int:
+    return source.subgraph.add(unshaped(like, f"{like.name}/next"))
 
 
 def _layer(
@@ -30,7 +30,7 @@ def _layer(
     if y is None:
         require(len(source.outputs) == 1, f"expected 1 output, got {len(source.outputs)}")
         y = source.outputs[0]
-    following = [_unshaped(source, source.input(position)) for position in states]
+    following = [_add_like(source, source.input(position)) for position in states]
     layer = evolve(source.operation(kind, inputs), outputs=(y, *following))
     return [layer] + [
         Operation(Update(), (source.inputs[position], value), (), index=source.index)
@@ -43,7 +43,7 @@ def _both_ways(
 ) -> list[Operation]:
     count = 1 if merge else 2
     require(len(source.outputs) == count, f"expected {count} outputs, got {len(source.outputs)}")
-    ys = tuple(_unshaped(source, source.output()) for _ in layers) if merge else source.outputs
+    ys = tuple(_add_like(source, source.output()) for _ in layers) if merge else source.outputs
     operations = [
         operation
         for side, (inputs, states) in enumerate(layers)

@@ -28,8 +28,6 @@ class SubgraphDraft:
     name: str
     variables: set[int]
     """Tensors that the file marks as variables, which operators update in place."""
-    resources: set[int]
-    """Tensors that are handles to resources. They are typed int32."""
     operations: list[Operation] = field(factory=list)
     state: list[State] = field(factory=list)
 
@@ -58,7 +56,6 @@ class SourceOperator:
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
     subgraph: SubgraphDraft
-    version: int
     _table: tflite.Operator
     _file: File
 
@@ -147,6 +144,11 @@ class SourceOperator:
             self.index,
             "" if self.name == kind.name else self.name,
         )
+
+
+def unshaped(like: Tensor, name: str) -> Tensor:
+    """A tensor with the type and quantisation of `like`, and no value or known rank."""
+    return Tensor(like.dtype, (), like.quantization, name=name, ranked=False)
 
 
 def fused_activation(code: int) -> Activation:

@@ -13,7 +13,6 @@ tensor that holds each variable's latest value.
 - Every other marker becomes an IDENTITY, so that plans still list it; specialising drops those.
 """
 
-import graphlib
 import math
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -21,12 +20,12 @@ import numpy as np
 from attrs import define, evolve
 
 from ...graph import Kind, Operation, State, Tensor, blaming
-from ...graph.validation import check_size
+from ...graph.validation import callees_first, check_size
 from ...limits import MAX_MODEL_BYTES, MAX_TENSORS, within
 from ...operations.control import Composite, ControlFlow, Identity, If, While
-from ...status import invalid, require
+from ...status import require
 from .registry import rewrite
-from .source import ModelDraft, SubgraphDraft
+from .source import ModelDraft, SubgraphDraft, unshaped
 from .variables import Assign, CallOnce, Handle, Read, Update
 
 _MARKERS = (Handle, Read, Assign, CallOnce, Update)
@@ -51,18 +50,11 @@ def _called(kind: Kind) -> tuple[int, ...]:
     return kind.subgraphs if isinstance(kind, ControlFlow) else ()
 
 
-def _callees_first(graphs: Sequence[SubgraphDraft]) -> list[int]:
+def _call_order(graphs: Sequence[SubgraphDraft]) -> list[int]:
     calls = {at: {called for op in graph.operations for called in _called(op.kind)} for at, graph in enumerate(graphs)}
     strays = set().union(*calls.values()).difference(calls)
     require(not strays, f"expected calls to the file's {len(graphs)} subgraphs, got a call to {min(strays, default=0)}")
-    try:
-        return list(graphlib.TopologicalSorter(calls).static_order())
-    except graphlib.CycleError as error:
-        raise invalid(f"subgraphs {error.args[1]} call one another in a cycle") from None
-
-
-def _unshaped(tensor: Tensor, name: str) -> Tensor:
-    return Tensor(tensor.dtype, (), tensor.quantization, name=name, ranked=False)
+    return callees_first(calls)
 
 
 def _starting_values(declared: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -103,7 +95,7 @@ class _Threader:
         self._pending: list[tuple[_Copy, tuple[str, ...]]] = []
         self._tensor_count = 0
 
-        order = _callees_first(self._sources)
+        order = _call_order(self._sources)
         for index in order:
             if any(self._touches_variables(operation.kind) for operation in self._sources[index].operations):
                 self._stateful.add(index)
@@ -229,9 +221,7 @@ class _Threader:
                     graph.operations.append(operation)
         for position, output in enumerate(graph.outputs):
             if value(output) != output:
-                graph.outputs[position] = shown = graph.add(
-                    _unshaped(graph.tensors[output], graph.tensors[output].name)
-                )
+                graph.outputs[position] = shown = graph.add(unshaped(graph.tensors[output], graph.tensors[output].name))
                 graph.operations.append(Operation(Identity(), (value(output),), (shown,), index=len(source.operations)))
 
     def _as_identity(self, copy: _Copy, operation: Operation) -> Operation:
@@ -247,7 +237,7 @@ class _Threader:
         return Operation(Identity(), (value,), outputs, index=operation.index, source_type=operation.type)
 
     def _fresh(self, graph: SubgraphDraft, names: Iterable[str]) -> tuple[int, ...]:
-        return tuple(graph.add(_unshaped(self._declared[name], name)) for name in names)
+        return tuple(graph.add(unshaped(self._declared[name], name)) for name in names)
 
     def _threaded(self, copy: _Copy, operation: Operation, returned: tuple[str, ...]) -> Operation:
         """The call, with every variable passed in and those in `returned` passed back."""
