@@ -15,7 +15,7 @@ from ..views import View
 from .usage import Usage, joined
 
 _WIDE_BYTES = 4 << 20
-"""A tensor this large leaves L2 before it is read."""
+"""Below this, bands save next to nothing on one thread, and on several their small buffers bounce between cores."""
 _BAND_BYTES = 256 << 10
 _ROWS_FOR_A_REPEAT = 10
 """Computing more than one row in so many twice costs more than the cache saves."""
